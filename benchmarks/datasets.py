@@ -1,0 +1,70 @@
+"""The tables, and the protocol that all table benchmarks share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.model_selection import train_test_split
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+#: Each table, with the column that holds its subgroups.
+TABLES = {
+    "adult": "sex",
+    "bank_marketing": None,
+    "covertype": None,
+    "law_school": "race",
+    "letter": None,
+    "mammography": None,
+    "satimage": None,
+    "thyroid": None,
+}
+
+
+@dataclass
+class Split:
+    X: Any
+    y: np.ndarray
+    subgroups: np.ndarray | None
+    X_test: Any
+    y_test: np.ndarray
+    subgroups_test: np.ndarray | None
+
+
+def make_encoder():
+    """Standardise numbers and one-hot the rest."""
+    return make_column_transformer(
+        (
+            make_pipeline(SimpleImputer(), StandardScaler()),
+            make_column_selector(dtype_include="number"),
+        ),
+        (
+            OneHotEncoder(handle_unknown="ignore", sparse_output=False),
+            make_column_selector(dtype_exclude="number"),
+        ),
+    )
+
+
+def split_frame(frame, column, encoder, seed, max_pool):
+    """Split 60/40 by class, cap the pool, and encode without labels."""
+    pool, test = train_test_split(
+        frame, test_size=0.4, stratify=frame.target, random_state=seed
+    )
+    pool = pool.iloc[:max_pool]
+    encoder.fit(pool.drop(columns="target"))
+
+    def parts(rows):
+        subgroups = rows[column].to_numpy() if column else None
+        X = encoder.transform(rows.drop(columns="target"))
+        return X, rows.target.to_numpy(), subgroups
+
+    return Split(*parts(pool), *parts(test))
+
+
+def load_table(folder: Path, name: str, seed: int, max_pool: int = 12_000) -> Split:
+    frame = pd.read_parquet(folder / "tabular" / f"{name}.parquet")
+    return split_frame(frame, TABLES[name], make_encoder(), seed, max_pool)

@@ -1,0 +1,41 @@
+"""Command line and tables that the benchmarks share."""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed
+
+from skal.metrics import worst_group_accuracy
+
+
+def make_parser(description, seeds=5):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path, help="the data folder; see docs/results.md")
+    parser.add_argument("--seeds", type=int, default=seeds)
+    parser.add_argument("--jobs", type=int, default=-1)
+    return parser
+
+
+def accuracies(model, split):
+    predicted = model.predict(split.X_test)
+    return {
+        "worst": 100 * worst_group_accuracy(split.y_test, predicted, split.subgroups_test),
+        "average": 100 * np.mean(predicted == split.y_test),
+    }
+
+
+def run_all(run, names, args):
+    """Call `run(name, seed, args)` for every data set and seed; return all its rows."""
+    batches = Parallel(args.jobs)(
+        delayed(run)(name, seed, args) for name in names for seed in range(args.seeds)
+    )
+    return pd.DataFrame([row for batch in batches for row in batch])
+
+
+def print_table(results):
+    """Print worst-group accuracy for each data set, and every measure's mean."""
+    table = results.pivot_table("worst", "method", "data", sort=False)
+    means = results.drop(columns="data").groupby("method", sort=False).mean()
+    print(table.join(means).round(1).to_string())

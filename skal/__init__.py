@@ -1,0 +1,8 @@
+"""Spend few labels or training rows so that the worst class or group does well."""
+
+from skal import metrics, strategies
+from skal.active import ActiveLearner, StablePredictions
+
+__version__ = "0.1.0"
+
+__all__ = ["ActiveLearner", "StablePredictions", "metrics", "strategies"]

@@ -1,0 +1,187 @@
+"""The classifier at the end of a wrapped estimator."""
+
+import warnings
+from contextlib import AbstractContextManager, nullcontext
+from copy import deepcopy
+from functools import cache
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn import config_context
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils import check_array, get_tags
+from sklearn.utils.validation import has_fit_parameter
+from threadpoolctl import ThreadpoolController
+
+from skal.models.rows import as_matrix, as_rows, take_rows
+
+_SMALL_FIT_CELLS = 2**21
+
+
+class Head:
+    """Fit, score and embed with a scikit-learn classifier.
+
+    Other kinds of classifier, such as nets, override what differs for them.
+    """
+
+    #: Whether the embedding is learnt, rather than the classifier's input.
+    learns_embedding = False
+
+    def __init__(self, classifier: Any, seed: int) -> None:
+        self.classifier = classifier
+        self.seed = seed
+
+    @property
+    def classes(self) -> np.ndarray:
+        """The labels that the columns of `scores` stand for."""
+        return np.asarray(self.classifier.classes_)
+
+    @property
+    def has_proba(self) -> bool:
+        """Whether `scores` gives probabilities."""
+        return self.offers("predict_proba")
+
+    @property
+    def has_scores(self) -> bool:
+        """Whether the classifier gives probabilities or a decision value a class."""
+        pairwise = getattr(self.classifier, "decision_function_shape", None) == "ovo"
+        return self.has_proba or (self.offers("decision_function") and not pairwise)
+
+    @property
+    def takes_weights(self) -> bool:
+        """Whether `sample_weight` reaches every predictor in the classifier."""
+        return all(has_fit_parameter(part, "sample_weight") for part in self._predictors())
+
+    @property
+    def balances_classes(self) -> bool:
+        """Whether the classifier evens out the classes by itself."""
+        return any(
+            str(getattr(part, "class_weight", None)).startswith("balanced")
+            or getattr(part, "sampling_strategy", None) is not None
+            for part in self._predictors()
+        )
+
+    @property
+    def has_class_weights(self) -> bool:
+        """Whether the user weighted the classes, evenly or not."""
+        return self.balances_classes or any(
+            getattr(part, "class_weight", None) is not None for part in self._predictors()
+        )
+
+    @property
+    def can_warm_start(self) -> bool:
+        """Whether a fit can go on from the last one."""
+        # An ensemble's `warm_start` only adds members: the old ones never see new labels.
+        params = self.classifier.get_params(deep=False)
+        is_ensemble = "n_estimators" in params or "max_leaf_nodes" in params
+        return "warm_start" in params and not is_ensemble
+
+    def offers(self, method: str) -> bool:
+        """Tell whether the classifier has this method, or will have it once fitted."""
+        # A default stacking model hides all its methods until then, `predict` too.
+        is_settled = hasattr(self.classifier, "predict")
+        return hasattr(self.classifier if is_settled else type(self.classifier), method)
+
+    def check_input(self, X: Any) -> None:
+        """Refuse input that the classifier is known not to take."""
+        # Only the tags of scikit-learn's own plain classifiers can be trusted.
+        is_own = type(self.classifier).__module__.startswith("sklearn.")
+        if not is_own or isinstance(self.classifier, FrozenEstimator):
+            return
+        tags = get_tags(self.classifier)
+        takes_categories = hasattr(self.classifier, "categorical_features")
+        if len(self._predictors()) > 1 or tags.no_validation or takes_categories:
+            return
+        check_array(
+            X,
+            accept_sparse=tags.input_tags.sparse,
+            ensure_all_finite="allow-nan" if tags.input_tags.allow_nan else True,
+            estimator=self.classifier,
+            input_name="X",
+        )
+
+    def start_from(self, previous: "Head", X: Any, y: np.ndarray) -> None:
+        """Make the next fit go on from `previous`, if classes and columns still match."""
+        width = getattr(previous.classifier, "n_features_in_", None)
+        if np.shape(X)[1:] != (width,) or len(previous.classes) != len(np.unique(y)):
+            return
+        vars(self.classifier).update(deepcopy(vars(previous.classifier)))
+        self.classifier.set_params(warm_start=True)
+        # An MLP would hold its loss on the new rows against its best on the old, and stop.
+        if getattr(self.classifier, "best_loss_", None) is not None:
+            self.classifier.best_loss_ = np.inf
+        if getattr(self.classifier, "best_validation_score_", None) is not None:
+            self.classifier.best_validation_score_ = -np.inf
+
+    def fit(self, X: Any, y: np.ndarray, weights: np.ndarray | None = None) -> None:
+        """Fit in place; a classifier that takes no weights gets repeated rows."""
+        fit_params = {}
+        if weights is not None and self.takes_weights:
+            fit_params["sample_weight"] = weights
+        elif weights is not None:
+            rows = _repeat_by_weight(weights, self.seed)
+            X, y = take_rows(as_rows(X), rows), y[rows]
+        # The weights are skal's own, so the user need not have requested them.
+        no_routing = config_context(enable_metadata_routing=False)
+        with no_routing, _thread_limit(X), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The number of unique classes is greater")
+            self.classifier.fit(X, y, **fit_params)
+
+    def scores(self, X: Any) -> np.ndarray:
+        """Return probabilities or, failing those, decision values; a column a class."""
+        if self.has_proba:
+            return np.asarray(self.classifier.predict_proba(X))
+        return self.decision_values(X)
+
+    def decision_values(self, X: Any) -> np.ndarray:
+        """Return `decision_function` with a column a class, for two classes too."""
+        values = np.asarray(self.classifier.decision_function(X))
+        return np.column_stack([-values, values]) / 2 if values.ndim == 1 else values
+
+    def align(self, scores: np.ndarray, classes: np.ndarray, fill: float) -> np.ndarray:
+        """Give `scores` a column for each of `classes`, filling those never seen."""
+        if np.array_equal(self.classes, classes):
+            return scores
+        aligned = np.full((len(scores), len(classes)), fill, dtype=scores.dtype)
+        aligned[:, np.searchsorted(classes, self.classes)] = scores
+        return aligned
+
+    def embed(self, X: Any) -> Any:
+        """Return the matrix on which distances between rows are measured."""
+        try:
+            return as_matrix(X)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                "The strategy measures distances on the input of "
+                f"{type(self.classifier).__name__}, which must be numeric. Encode it in "
+                f"an earlier step of a Pipeline. {error}"
+            ) from error
+
+    def scores_and_embeddings(self, X: Any) -> tuple[np.ndarray, Any]:
+        """Return both outputs, from one pass where that is cheaper."""
+        return self.scores(X), self.embed(X)
+
+    def _predictors(self) -> list[Any]:
+        nested = self.classifier.get_params(deep=True).values()
+        parts = [self.classifier, *nested]
+        return [p for p in parts if hasattr(type(p), "predict")]
+
+
+def _repeat_by_weight(weights: np.ndarray, seed: int) -> np.ndarray:
+    """Return positions in proportion to the weights, with every row at least once."""
+    rng = np.random.default_rng(seed)
+    copies = weights / weights.min()
+    counts = np.floor(copies + rng.random(len(copies))).astype(np.intp)
+    return np.repeat(np.arange(len(weights)), counts)
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def _thread_limit(X: Any) -> AbstractContextManager[Any]:
+    """Keep a small fit on one thread: waking the others costs more than they save."""
+    cells = X.nnz if sparse.issparse(X) else np.prod(getattr(X, "shape", np.inf))
+    return _thread_pools().limit(limits=1) if cells < _SMALL_FIT_CELLS else nullcontext()

@@ -1,0 +1,69 @@
+"""Read class labels in any of the forms that users hold them in."""
+
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+from sklearn.utils import assert_all_finite, column_or_1d
+
+
+def read_labels(y: Any, n_rows: int, name: str = "y") -> tuple[np.ndarray, np.ndarray]:
+    """Return a mask of the entries of `y` that are no gaps, and those labels."""
+    column = as_column(y)
+    if column.ndim != 1 and column.shape[1:] != (1,):
+        raise ValueError(
+            f"{name} should be a 1d array with one label a row; got shape {column.shape}. "
+            "Multi-label and multi-output targets are not supported."
+        )
+    if len(column) != n_rows:
+        raise ValueError(
+            f"Found inconsistent numbers of samples: {name} has {len(column)} labels "
+            f"for {n_rows} rows."
+        )
+    if column.ndim == 2:
+        column = column_or_1d(column, warn=True)
+    present = ~pd.isna(column)
+    return present, as_labels(column if present.all() else column[present], name)
+
+
+def as_column(y: Any) -> np.ndarray:
+    """Return `y` as an array in which gaps have not changed the type of the labels."""
+    if isinstance(y, list | tuple):
+        return np.asarray(y, dtype=object)
+    if np.ma.isMaskedArray(y):
+        return np.asarray(y.tolist(), dtype=object)
+    if nw.dependencies.is_into_series(y):
+        series = nw.from_native(y, series_only=True)
+        if series.null_count():
+            return np.asarray(series.to_list(), dtype=object)
+    return np.asarray(y)
+
+
+def as_labels(values: np.ndarray, name: str = "y") -> np.ndarray:
+    """Return complete labels in their natural dtype, or say why they are no classes."""
+    if values.dtype == object and pd.api.types.infer_dtype(values) != "string":
+        if not all(pd.api.types.is_scalar(value) for value in values):
+            raise ValueError(
+                f"{name} must hold one label a row. Multi-label targets are not supported."
+            )
+        if any(isinstance(value, str) for value in values):
+            raise ValueError(f"{name} mixes text with other types of label.")
+        values = np.array(values.tolist())
+        if values.dtype == object:
+            raise ValueError(
+                f"Unknown label type: {name} must hold numbers, booleans or strings."
+            )
+    if values.dtype.kind == "f":
+        assert_all_finite(values, input_name=name)
+        if (values % 1).any():
+            raise ValueError(
+                f"Unknown label type: continuous. {name} must hold class labels, not "
+                "the values of a regression target."
+            )
+    return values
+
+
+def distinct(labels: np.ndarray) -> np.ndarray:
+    """Return the sorted classes among `labels`; quick for Python strings too."""
+    return np.unique(pd.unique(labels) if labels.dtype == object else labels)

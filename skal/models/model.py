@@ -1,0 +1,152 @@
+"""A wrapped estimator, seen as preprocessing steps and a head."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
+
+from skal._sklearn import check_parameters
+from skal.models.head import Head
+from skal.models.resampling import TrainingSet, reads_raw_rows, resample
+from skal.models.rows import count_rows, take_rows
+from skal.models.seeding import seeded_clone
+
+_TRIAL_ROWS = 1000
+
+
+class Model:
+    """A seeded clone of the user's estimator.
+
+    A Pipeline is fitted step by step. Weights can then be computed after its
+    samplers have run and handed to its last step, whatever the routing settings.
+    """
+
+    def __init__(self, estimator: Any, seed: int) -> None:
+        self.template = estimator
+        self.estimator = seeded_clone(estimator, seed)
+        *self.steps, last = _flatten(self.estimator)
+        self.is_frozen = isinstance(last, FrozenEstimator)
+        self.head = Head(last.estimator if self.is_frozen else last, seed)
+
+    @property
+    def name(self) -> str:
+        """The class name of the head, for messages."""
+        return type(self.head.classifier).__name__
+
+    @property
+    def resamples(self) -> bool:
+        """Whether one of the steps is a sampler."""
+        return any(hasattr(step, "fit_resample") for step in self.steps)
+
+    @property
+    def can_embed_unlabeled(self) -> bool:
+        """Whether `fit_unlabeled` is enough for the head's input to be an embedding."""
+        return not self.head.learns_embedding and not self._has_supervised_step()
+
+    def fresh(self, seed: int) -> Self:
+        """Return an unfitted model of the same estimator."""
+        return type(self)(self.template, seed)
+
+    def check(self) -> None:
+        """Refuse an estimator that is no classifier, or has a bad parameter."""
+        kind = get_tags(self.head.classifier).estimator_type
+        if kind not in ("classifier", None) or not self.head.offers("predict"):
+            raise ValueError(
+                f"estimator must be a classifier; {self.name} is a {kind or 'transformer'}."
+            )
+        if get_tags(self.estimator).input_tags.pairwise:
+            raise ValueError(
+                f"{self.name} takes a precomputed kernel or distance matrix, which "
+                "cannot be sliced by row. Give it features instead."
+            )
+        check_parameters(self.estimator)
+
+    def trial_features(self, X: Any) -> Any:
+        """Return the head's input for a sample of X, or None if that takes labels."""
+        if self._has_supervised_step():
+            return None
+        n_rows = count_rows(X)
+        rows = np.linspace(0, n_rows - 1, min(n_rows, _TRIAL_ROWS)).astype(np.intp)
+        sample = take_rows(X, rows)
+        return self.fresh(0).fit_unlabeled(sample).transform(sample)
+
+    def fit_unlabeled(self, X: Any) -> Self:
+        """Fit the steps before the head, without labels."""
+        for step in self._transformers():
+            X = _fit_transform(step, X, None)
+        return self
+
+    def prepare(self, data: TrainingSet, sampler: Any = None) -> TrainingSet:
+        """Fit the steps before the head, and return what the head is to train on."""
+        steps = list(self.steps)
+        if sampler is not None:
+            position = 0 if reads_raw_rows(sampler) else len(steps)
+            steps.insert(position, seeded_clone(sampler, self.head.seed))
+        for step in steps:
+            if hasattr(step, "fit_resample"):
+                data = resample(step, data)
+            else:
+                data = replace(data, X=_fit_transform(step, data.X, data.y))
+        return data
+
+    def fit_head(
+        self,
+        data: TrainingSet,
+        weights: np.ndarray | None = None,
+        start: "Model | None" = None,
+    ) -> Self:
+        """Fit the head on prepared rows, going on from `start` if one is given."""
+        if self.is_frozen:
+            return self
+        if start is not None:
+            self.head.start_from(start.head, data.X, data.y)
+        self.head.fit(data.X, data.y, weights)
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """Return the head's input for these rows."""
+        for step in self._transformers():
+            X = step.transform(X)
+        return X
+
+    def scores(self, X: Any) -> np.ndarray:
+        """Return probabilities or decision values, a column for each of `head.classes`."""
+        return self.head.scores(self.transform(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the head's own predictions."""
+        return self.head.classifier.predict(self.transform(X))
+
+    def _transformers(self) -> list[Any]:
+        return [step for step in self.steps if not hasattr(step, "fit_resample")]
+
+    def _has_supervised_step(self) -> bool:
+        return any(
+            hasattr(part, "__sklearn_tags__")
+            and not isinstance(part, type)
+            and get_tags(part).target_tags.required
+            for step in self._transformers()
+            if not isinstance(step, FrozenEstimator)
+            for part in (step, *step.get_params(deep=True).values())
+        )
+
+
+def _flatten(estimator: Any) -> list[Any]:
+    """List the steps of nested Pipelines; those of a frozen one stay frozen."""
+    if isinstance(estimator, FrozenEstimator):
+        return [FrozenEstimator(step) for step in _flatten(estimator.estimator)]
+    if not isinstance(estimator, Pipeline):
+        return [estimator]
+    steps = [step for _, step in estimator.steps if step not in (None, "passthrough")]
+    return [leaf for step in steps for leaf in _flatten(step)]
+
+
+def _fit_transform(step: Any, X: Any, y: np.ndarray | None) -> Any:
+    if isinstance(step, FrozenEstimator):
+        return step.transform(X)
+    if hasattr(step, "fit_transform"):
+        return step.fit_transform(X, y)
+    return step.fit(X, y).transform(X)

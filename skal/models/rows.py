@@ -1,0 +1,95 @@
+"""Positional access to any kind of X, and its numeric form."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.impute import SimpleImputer
+from sklearn.utils import check_array, gen_batches
+
+from skal._sklearn import num_samples, safe_indexing
+
+_BLOCK_CELLS = 2**22
+_MAX_BLOCK_ROWS = 2**16
+
+
+def as_rows(X: Any) -> Any:
+    """Return X in a form that can be sliced by row, converting only if it must."""
+    if sparse.issparse(X):
+        return X.tocsr()
+    if isinstance(X, Mapping):
+        return {name: as_rows(part) for name, part in X.items()}
+    if hasattr(X, "__array__") and not hasattr(X, "__getitem__"):
+        return np.asarray(X)
+    if isinstance(X, str | bytes) or not all(
+        hasattr(X, method) for method in ("__len__", "__getitem__")
+    ):
+        raise TypeError(
+            "X must be a collection of rows with a length, such as an array, a data "
+            f"frame or a list; got {type(X).__name__}."
+        )
+    return X
+
+
+def count_rows(X: Any) -> int:
+    """Return the number of rows of X."""
+    if not isinstance(X, Mapping):
+        return num_samples(X)
+    lengths = {name: count_rows(part) for name, part in X.items()}
+    if len(set(lengths.values())) != 1:
+        raise ValueError(f"The entries of X must have one length; got {lengths}.")
+    return next(iter(lengths.values()))
+
+
+def take_rows(X: Any, rows: np.ndarray | slice) -> Any:
+    """Return the rows of X at these positions, in the same kind of container."""
+    if isinstance(X, Mapping):
+        return {name: take_rows(part, rows) for name, part in X.items()}
+    if isinstance(X, np.ndarray) or sparse.issparse(X):
+        return X[rows]
+    if isinstance(rows, slice) and not hasattr(X, "shape"):
+        rows = np.arange(rows.start, rows.stop)
+    return safe_indexing(X, rows)
+
+
+def row_blocks(X: Any, width: int = 1) -> list[slice]:
+    """Cut X into slices small enough to copy, or to widen to `width` columns."""
+    if hasattr(X, "shape") and not sparse.issparse(X):
+        width = max(width, math.prod(X.shape[1:]))
+    size = min(_MAX_BLOCK_ROWS, max(1, _BLOCK_CELLS // width))
+    return list(gen_batches(count_rows(X), size))
+
+
+def as_matrix(X: Any) -> Any:
+    """Return X as finite floats, one flat row each; a float array is not copied."""
+    if isinstance(X, Mapping):
+        return np.hstack([as_matrix(part) for part in X.values()])
+    matrix = check_array(
+        X,
+        accept_sparse="csr",
+        dtype=[np.float64, np.float32],
+        ensure_all_finite=False,
+        ensure_2d=False,
+        allow_nd=True,
+    )
+    if matrix.ndim != 2:
+        matrix = matrix.reshape(len(matrix), -1)
+    if np.isnan(matrix.sum()):  # models such as trees take NaN, but distances do not
+        matrix = SimpleImputer(keep_empty_features=True).fit_transform(matrix)
+    return matrix
+
+
+def stack_rows(blocks: list[Any]) -> Any:
+    """Join blocks of a dense or sparse matrix."""
+    if len(blocks) == 1:
+        return blocks[0]
+    if sparse.issparse(blocks[0]):
+        return sparse.vstack(blocks, format="csr")
+    return np.concatenate(blocks)
+
+
+def share_of(n_rows: int, fraction: float) -> int:
+    """Return ⌊fraction × n_rows⌋, such that 0.29 of 100 is 29 despite rounding."""
+    return math.floor(round(fraction * n_rows, 6))

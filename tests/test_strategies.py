@@ -1,0 +1,171 @@
+"""The contract of every strategy, and each one's maths against a plain reference."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+from scipy import sparse, stats
+from scipy.spatial.distance import cdist
+from sklearn.dummy import DummyClassifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.svm import LinearSVC
+
+from skal import ActiveLearner
+from skal.strategies import BADGE, STRATEGIES, Coreset, Margin, Strategy, TypiClust
+from tests.helpers import ALL_STRATEGIES, make_pool, make_table
+
+
+@pytest.mark.parametrize("strategy", ALL_STRATEGIES)
+@pytest.mark.parametrize("seed", range(4))
+def test_contract(strategy, seed):
+    rng = np.random.default_rng(seed)
+    n_rows = int(rng.integers(50, 150))
+    X, y = make_table(n_rows, [(0.6, 0.4), (0.5, 0.3, 0.2)][seed % 2], seed)
+    budget = int(rng.integers(20, 40))
+    learner = ActiveLearner(
+        strategy=strategy,
+        budget=budget,
+        batch_size=int(rng.integers(5, 15)),
+        epsilon=rng.choice([0, 0.3]),
+        random_state=seed,
+    )
+    subgroups = rng.integers(2, size=n_rows) if seed > 1 else None
+    rows = learner.fit(X, y, subgroups=subgroups).labeled_indices_
+    proba = learner.predict_proba(X)
+    assert len(rows) == len(set(rows)) == budget
+    np.testing.assert_array_equal(learner.labels_, y[rows])
+
+    # The same seed gives the same run, whatever the labels that were not bought.
+    unbought = np.setdiff1d(np.arange(n_rows), rows)
+    y[unbought] = rng.permutation(y[unbought])
+    learner.fit(X, y, subgroups=subgroups)
+    np.testing.assert_array_equal(learner.labeled_indices_, rows)
+    np.testing.assert_array_equal(learner.predict_proba(X), proba)
+
+
+@pytest.mark.parametrize("strategy", ALL_STRATEGIES)
+def test_copies_of_three_points(strategy):
+    X, y = np.repeat([[0.0, 0], [1, 0], [0, 1]], 4, axis=0), np.repeat([0, 1, 1], 4)
+    rows = STRATEGIES[strategy]().select(
+        make_pool(X, y, [0, 4]), 8, np.random.default_rng(0)
+    )
+    assert len(set(rows) - {0, 4}) == len(rows) == 8
+
+
+@pytest.mark.parametrize("strategy", ["margin", "least_confidence", "entropy", "badge"])
+def test_ties_are_broken_by_the_seed(strategy):
+    X, y = np.ones((100, 1)), np.repeat([0, 1], 50)
+    pool = make_pool(X, y, [0, 99], DummyClassifier())
+    picks = [
+        STRATEGIES[strategy]().select(pool, 20, np.random.default_rng(seed))
+        for seed in (0, 0, 1)
+    ]
+    assert list(picks[0]) == list(picks[1]) != list(picks[2])
+    assert 3 < y[picks[0]].sum() < 17
+
+
+@pytest.mark.parametrize(
+    ("strategy", "uncertainty"),
+    [
+        ("margin", lambda p: sorted(p)[-2] - max(p)),
+        ("least_confidence", lambda p: 1 - max(p)),
+        ("entropy", stats.entropy),
+    ],
+)
+def test_uncertainty_matches_its_definition(strategy, uncertainty):
+    X, y = make_table(200, (0.4, 0.3, 0.3))
+    pool = make_pool(X, y, range(30))
+    proba = pool.model.estimator.predict_proba(X)
+    expected = sorted(range(30, 200), key=lambda row: -uncertainty(proba[row]))[:15]
+    picks = STRATEGIES[strategy]().select(pool, 15, np.random.default_rng(0))
+    assert list(picks) == expected
+
+
+def test_margin_uses_decision_values():
+    X, y = make_table()
+    pool = make_pool(X, y, range(30), LinearSVC())
+    closest = 30 + np.abs(pool.model.estimator.decision_function(X[30:])).argsort()[:9]
+    assert list(Margin().select(pool, 9, np.random.default_rng(0))) == list(closest)
+
+
+def greedy_k_center(X, chosen, n):
+    chosen = list(chosen)
+    for _ in range(n):
+        chosen.append(cdist(X, X[chosen]).min(axis=1).argmax())
+    return chosen[-n:]
+
+
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array, lambda X: X + 1e9])
+@pytest.mark.parametrize("seed", range(3))
+def test_coreset_matches_brute_force(convert, seed):
+    X, y = make_table(1500, seed=seed)
+    pool = make_pool(convert(X), y, range(20), DummyClassifier())
+    picks = Coreset().select(pool, 80, np.random.default_rng(0))
+    assert list(picks) == greedy_k_center(X, range(20), 80)
+
+
+def test_coreset_without_labels_is_random_only_in_its_first_pick():
+    X, y = make_table()
+    first_picks = set()
+    for seed in range(3):
+        learner = ActiveLearner(strategy="coreset", budget=30, random_state=seed)
+        first, *rest = learner.fit(X, y).labeled_indices_
+        assert rest == greedy_k_center(X, [first], 29)
+        first_picks.add(first)
+    assert len(first_picks) > 1
+
+
+def test_badge_draws_as_kmeans_plus_plus_on_built_gradients():
+    X, y = make_table(26, (0.4, 0.3, 0.3), class_sep=0.3)
+    pool = make_pool(X, y, range(20))
+    proba = pool.proba[20:]
+    residuals = np.eye(3)[proba.argmax(axis=1)] - proba
+    gradients = np.einsum("ic,id->icd", residuals, X[20:]).reshape(6, -1)
+    squared = cdist(gradients, gradients, "sqeuclidean")
+    exact = {(int(np.square(gradients).sum(axis=1).argmax()),): 1.0}
+    for _ in range(3):
+        exact = {
+            (*path, row): chance * distance[row] / distance.sum()
+            for path, chance in exact.items()
+            for distance in [squared[list(path)].min(axis=0)]
+            for row in range(6)
+            if row not in path
+        }
+    rng = np.random.default_rng(0)
+    drawn = Counter(tuple(BADGE().select(pool, 4, rng) - 20) for _ in range(3000))
+    assert set(drawn) <= set(exact)
+    expected = 3000 * np.array(list(exact.values()))
+    assert stats.chisquare([drawn[path] for path in exact], expected).pvalue > 0.001
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_badge_takes_one_row_from_each_tight_cluster(seed):
+    rng = np.random.default_rng(seed)
+    y = np.repeat([0, 1, 2], 20)
+    X = np.array([[0, 0], [9, 0], [0, 9]])[y] + rng.normal(0, 1e-3, (60, 2))
+    pool = make_pool(X, y, [], FrozenEstimator(DummyClassifier().fit(X, y)))
+    assert sorted(y[BADGE().select(pool, 3, rng)]) == [0, 1, 2]
+
+
+def test_typiclust_takes_the_densest_row_of_each_unlabelled_cluster():
+    rng = np.random.default_rng(0)
+    y = np.repeat([0, 1, 2], [60, 30, 50])
+    X = 50 * np.eye(3)[y] + rng.normal(size=(140, 3))
+    expected = []
+    for members in np.flatnonzero(y == 2), np.flatnonzero(y == 1):
+        squared = np.sort(cdist(X[members], X[members], "sqeuclidean"), axis=1)
+        k = min(20, len(members) // 2)
+        expected.append(members[squared[:, 1 : k + 1].mean(axis=1).argmin()])
+    pool = make_pool(X, y, [0], DummyClassifier())
+    assert list(TypiClust().select(pool, 2, rng)) == expected
+
+
+def test_a_strategy_that_repeats_a_row_is_named():
+    class Stuck(Strategy):
+        needs = ()
+
+        def select(self, pool, n, rng):
+            return np.zeros(n, dtype=int)
+
+    with pytest.raises(ValueError, match=r"Stuck\.select must return 10 distinct"):
+        ActiveLearner(strategy=Stuck()).fit(*make_table())
