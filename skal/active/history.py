@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from skal.active.ledger import Ledger
 from skal.metrics.subgroups import Subgroups
 
@@ -11,8 +9,7 @@ from skal.metrics.subgroups import Subgroups
 def describe_labels(ledger: Ledger, subgroups: Subgroups) -> dict[str, Any]:
     """Count the labels so far by class and by group."""
     classes = ledger.classes.tolist()
-    counts = np.zeros((len(classes), len(subgroups.names)), dtype=int)
-    np.add.at(counts, (ledger.codes, subgroups.codes[ledger.rows]), 1)
+    counts = ledger.count_groups(subgroups)
     class_counts = dict(zip(classes, counts.sum(axis=1).tolist(), strict=True))
     group_counts = {
         (label, name): count

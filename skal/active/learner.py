@@ -16,7 +16,6 @@ from skal.active.oracle import Oracle, buy
 from skal.active.schedule import Schedule
 from skal.active.stopping import Progress, StablePredictions
 from skal.balance import BalancedClassifier
-from skal.metrics.subgroups import read_subgroups
 from skal.models import Model, as_rows, count_rows, draw_seed, take_rows
 from skal.models.labels import read_labels
 from skal.strategies import STRATEGIES, Strategy
@@ -51,10 +50,13 @@ class ActiveLearner(BalancedClassifier):
         "auto", batches are random only until the strategy has what it needs.
     batch_size : int, float or "auto", default="auto"
         Labels a round; "auto" is a tenth of the budget.
-    balance : {"auto", "reweight", None}, default="auto"
-        "reweight" trains the returned model with weights of 1 / group size, or on
-        repeated rows if it takes no weights. "auto" does so too, but leaves the
-        classes alone if a sampler or `class_weight` has dealt with them. None is
+    balance : {"auto", "per_group", "reweight", None}, default="auto"
+        "auto" tunes the decision for worst-group plus average accuracy, from the
+        labels and the unlabelled pool; to close a gap between subgroups or to mend
+        a model that underfits, it retrains the model on rows of the pool that it
+        labels itself. "per_group" gives each subgroup its own thresholds instead,
+        and needs `subgroups` as column names. "reweight" trains with weights of
+        1 / group size, or on repeated rows if the model takes no weights. None is
         a plain fit.
     sampler : imbalanced-learn sampler, default=None
         Resamples the labelled rows for the returned model. In a Pipeline it acts
@@ -124,7 +126,7 @@ class ActiveLearner(BalancedClassifier):
             StrOptions({"auto"}),
         ],
         "batch_size": [_COUNT, _FRACTION, StrOptions({"auto"})],
-        "balance": [StrOptions({"auto", "reweight"}), None],
+        "balance": [StrOptions({"auto", "per_group", "reweight"}), None],
         "sampler": [HasMethods(["fit_resample"]), None],
         "refit": [StrOptions({"scratch", "warm"})],
         "stopping": [StrOptions({"stable"}), callable, None],
@@ -223,7 +225,7 @@ class ActiveLearner(BalancedClassifier):
         strategy = self.strategy
         loop = QueryLoop(
             X,
-            read_subgroups(subgroups, n_rows, X),
+            self._read_subgroups(subgroups, X),
             Ledger(self.classes),
             model,
             STRATEGIES[strategy]() if isinstance(strategy, str) else strategy,
@@ -294,7 +296,7 @@ class ActiveLearner(BalancedClassifier):
         self.classes_ = loop.ledger.classes
 
     def _finish(self, loop: QueryLoop) -> None:
-        self._set_model(fit_final_model(loop, self.balance, self.sampler))
+        self._set_model(*fit_final_model(loop, self.balance, self.sampler), loop.subgroups)
         last = self.history_[-1]
         last["note"] = f"{last['note']} {loop.take_notes()}".strip()
 

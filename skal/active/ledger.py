@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from skal.metrics.subgroups import Subgroups
 from skal.models.labels import as_labels, distinct, read_labels
 
 
@@ -41,6 +42,12 @@ class Ledger:
         """The number of labels of each class that has any."""
         counts = np.bincount(self.codes)
         return counts[counts > 0]
+
+    def count_groups(self, subgroups: Subgroups) -> np.ndarray:
+        """Return the number of labels in each class × subgroup cell."""
+        counts = np.zeros((len(self.classes), len(subgroups.names)), dtype=np.intp)
+        np.add.at(counts, (self.codes, subgroups.codes[self.rows]), 1)
+        return counts
 
     def declare(self, labels: np.ndarray) -> None:
         """Make the classes among `labels` known, without buying any."""

@@ -15,6 +15,7 @@ from skal.strategies import Pool, Strategy
 
 #: Below this many labels in a class, samplers and inner cross-validation may fail.
 SCARCE_LABELS = 6
+_UNLABELED_FIT_ROWS = 2**14
 
 
 @dataclass
@@ -38,8 +39,8 @@ class QueryLoop:
 
     #: Why something was skipped, since the caller last took the notes.
     notes: list[str] = field(default_factory=list, init=False)
-    _latest: Model | None = field(default=None, init=False)
-    _latest_labels: int = field(default=-1, init=False)
+    #: The last two querying models, each with the number of labels that it saw.
+    _fits: list[tuple[Model | None, int]] = field(default_factory=list, init=False)
 
     def check(self) -> None:
         """Refuse a model that cannot serve the strategy or the kind of refit."""
@@ -101,7 +102,7 @@ class QueryLoop:
     @property
     def warm_start(self) -> Model | None:
         """The model that the next fit goes on from, if any."""
-        return self._latest if self.warm else None
+        return self._fits[-1][0] if self.warm and self._fits else None
 
     def training_set(self) -> TrainingSet:
         """Return the labelled rows in the order of X."""
@@ -114,10 +115,16 @@ class QueryLoop:
         """Return a plain fit on the labels so far, or None if there can be none yet."""
         if self.model.is_frozen:
             return self.model
-        if self._latest_labels != len(self.ledger):
-            self._latest = self._fit_query_model()
-            self._latest_labels = len(self.ledger)
-        return self._latest
+        if not self._fits or self._fits[-1][1] != len(self.ledger):
+            self._fits = [*self._fits[-1:], (self._fit_query_model(), len(self.ledger))]
+        return self._fits[-1][0]
+
+    def last_choice(self) -> tuple[Model | None, np.ndarray]:
+        """Return the last querying model that has unseen labelled rows, and those."""
+        for model, n_labels in reversed(self._fits):
+            if n_labels < len(self.ledger):
+                return model, self.ledger.rows[n_labels:]
+        return None, self.ledger.rows
 
     def excuses(self, error: ValueError) -> bool:
         """Tell whether more labels may cure this error."""
@@ -148,9 +155,22 @@ class QueryLoop:
         nothing = np.empty(0, dtype=np.intp)
         if n == 0 or len(self.ledger) < self.schedule.n_initial:
             return nothing
-        model = self._model_for_strategy()
-        if model is None and self.strategy.needs:
-            return nothing
+        strategy: Strategy | None = self.strategy
+        while strategy is not None:
+            model = self._model_for(strategy)
+            if model is not None or not strategy.needs:
+                return self._select(strategy, model, n, available, rng)
+            strategy = strategy.cold_start
+        return nothing
+
+    def _select(
+        self,
+        strategy: Strategy,
+        model: Model | None,
+        n: int,
+        available: np.ndarray,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
         order = np.argsort(self.ledger.rows)
         pool = Pool(
             self.X,
@@ -160,26 +180,28 @@ class QueryLoop:
             labels=self.ledger.codes[order],
             classes=self.ledger.classes,
             subgroups=self.subgroups.codes,
-            needs=self.strategy.needs,
+            needs=strategy.needs,
             n_jobs=self.n_jobs,
         )
-        rows = np.asarray(self.strategy.select(pool, n, rng))
+        rows = np.asarray(strategy.select(pool, n, rng))
         if not _are_distinct_and_available(rows, n, available):
             raise ValueError(
-                f"{type(self.strategy).__name__}.select must return {n} distinct "
+                f"{type(strategy).__name__}.select must return {n} distinct "
                 f"positions among pool.candidates; got {rows}."
             )
         return rows.astype(np.intp)
 
-    def _model_for_strategy(self) -> Model | None:
-        needs = set(self.strategy.needs)
+    def _model_for(self, strategy: Strategy) -> Model | None:
+        needs = set(strategy.needs)
         if not needs:
             return None
         if needs != {"embeddings"} or not self.model.can_embed_unlabeled:
             return self.query_model()
         if self.model.is_frozen or not self.model.steps:
             return self.model
-        return self.query_model() or self.fresh_model().fit_unlabeled(self.X)
+        return self.query_model() or self.fresh_model().fit_unlabeled(
+            self.X, _UNLABELED_FIT_ROWS
+        )
 
 
 def _are_distinct_and_available(rows: np.ndarray, n: int, available: np.ndarray) -> bool:

@@ -1,21 +1,34 @@
 """The predicting half of skal's estimators."""
 
 from copy import deepcopy
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from skal.models import Model, as_rows
+from skal.balance.tuning import Tuned
+from skal.metrics.subgroups import Subgroups, read_subgroups
+from skal.models import Model, as_rows, count_rows
+
+_SCORE_METHODS = ("predict_proba", "decision_function")
+
+
+def _is_tuned(self: "BalancedClassifier") -> bool:
+    if hasattr(self, "estimator_"):
+        return self._tuned is not None
+    has_scores = any(hasattr(self._template(), name) for name in _SCORE_METHODS)
+    return has_scores and self.balance in ("auto", "per_group")
 
 
 def _estimator_has(method: str) -> Any:
     def check(self: "BalancedClassifier") -> bool:
-        return hasattr(getattr(self, "estimator_", self._template()), method)
+        estimator = getattr(self, "estimator_", self._template())
+        return hasattr(estimator, method) or (method == "predict_proba" and _is_tuned(self))
 
     return available_if(check)
 
@@ -24,8 +37,8 @@ class BalancedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     """Base of the estimators that end with a fitted model and a decision."""
 
     estimator: Any
+    balance: str | None
     classes_: np.ndarray
-    _model: Model
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict the class of each row.
@@ -40,12 +53,16 @@ class BalancedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         ndarray of shape (n_rows,)
             Labels from `classes_`.
         """
-        features = self._features(X)
-        return self._model.head.classifier.predict(features)
+        X = self._checked(X)
+        if self._tuned is None:
+            return self._model.predict(X)
+        return self._model.head.classes[self._shifted_logits(self._tuned, X).argmax(axis=1)]
 
     @_estimator_has("predict_proba")
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return the probabilities behind `predict`.
+
+        Balancing shifts them towards rare classes; see `predict_calibrated_proba`.
 
         Parameters
         ----------
@@ -57,8 +74,32 @@ class BalancedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         ndarray of shape (n_rows, n_classes)
             A column for each of `classes_`; 0 for a class that had no label.
         """
-        features, head = self._features(X), self._model.head
-        return head.align(head.scores(features), self.classes_, fill=0)
+        X = self._checked(X)
+        if self._tuned is None:
+            proba = self._model.scores(X)
+        else:
+            proba = softmax(self._shifted_logits(self._tuned, X), axis=1)
+        return self._model.head.align(proba, self.classes_, fill=0)
+
+    @available_if(_is_tuned)
+    def predict_calibrated_proba(self, X: Any) -> np.ndarray:
+        """Return probabilities at the population's real class rates.
+
+        Needs a tuned decision. Their argmax need not be what `predict` returns.
+
+        Parameters
+        ----------
+        X : any input that the wrapped estimator takes
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            A column for each of `classes_`; 0 for a class that had no label.
+        """
+        X, tuned = self._checked(X), cast(Tuned, self._tuned)
+        proba = softmax(tuned.calibration.logits(tuned.base.scores(X)), axis=1)
+        return tuned.base.head.align(proba, self.classes_, fill=0)
 
     @_estimator_has("decision_function")
     def decision_function(self, X: Any) -> np.ndarray:
@@ -74,14 +115,35 @@ class BalancedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         ndarray of shape (n_rows,) for two classes, else (n_rows, n_classes)
             A column for each of `classes_`; very low for a class that had no label.
         """
-        features, head = self._features(X), self._model.head
-        lowest = float(np.finfo(np.float32).min)
-        values = head.align(head.decision_values(features), self.classes_, fill=lowest)
+        X, head = self._checked(X), self._model.head
+        if self._tuned is None:
+            values = head.decision_values(self._model.transform(X))
+        else:
+            values = self._shifted_logits(self._tuned, X)
+        values = head.align(values, self.classes_, fill=float(np.finfo(np.float32).min))
         return values[:, 1] - values[:, 0] if len(self.classes_) == 2 else values
 
-    def _features(self, X: Any) -> Any:
+    def _checked(self, X: Any) -> Any:
         check_is_fitted(self)
-        return self._model.transform(as_rows(X))
+        return as_rows(X)
+
+    def _shifted_logits(self, tuned: Tuned, X: Any) -> np.ndarray:
+        scores = tuned.model.scores(X)
+        if self._thresholds_by is None:
+            return tuned.decision.logits(scores)
+        columns, codes = self._thresholds_by
+        found = read_subgroups(columns, count_rows(X), X, by_name=True)
+        known = np.array([codes.get(name, -1) for name in found.names])
+        return tuned.decision.logits(scores, known[found.codes])
+
+    def _read_subgroups(self, subgroups: Any, X: Any) -> Subgroups:
+        found = read_subgroups(subgroups, count_rows(X), X)
+        if self.balance == "per_group" and found.columns is None:
+            raise ValueError(
+                "balance='per_group' reads the subgroup of each row when it predicts, so "
+                "subgroups must name columns of X."
+            )
+        return found
 
     def _template(self) -> Any:
         if self.estimator is None:
@@ -95,8 +157,12 @@ class BalancedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         if not isinstance(X, dict):
             validate_data(self, X, skip_check_array=True)
 
-    def _set_model(self, model: Model) -> None:
-        self._model = model
+    def _set_model(self, model: Model, tuned: Tuned | None, subgroups: Subgroups) -> None:
+        self._model, self._tuned = model, tuned
+        self._thresholds_by = None
+        if self.balance == "per_group":
+            codes = {name: code for code, name in enumerate(subgroups.names)}
+            self._thresholds_by = (subgroups.columns, codes)
         self.estimator_ = model.estimator
 
     def __sklearn_is_fitted__(self) -> bool:

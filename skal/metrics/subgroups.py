@@ -23,16 +23,20 @@ class Subgroups:
 
     codes: np.ndarray
     names: list[Any]
+    #: The columns of X that were read, if the subgroups were given that way.
+    columns: list[Any] | None = None
 
 
-def read_subgroups(subgroups: Any, n_rows: int, X: Any = None) -> Subgroups:
+def read_subgroups(
+    subgroups: Any, n_rows: int, X: Any = None, *, by_name: bool = False
+) -> Subgroups:
     """Encode values, several columns of values, or the names of columns of X."""
     if subgroups is None:
         return Subgroups(np.zeros(n_rows, dtype=np.int8), [None])
-    if _names_columns(subgroups, n_rows, X):
-        columns = [_column_of(X, key) for key in as_column_keys(subgroups)]
-    else:
-        columns = _split_columns(subgroups)
+    keys = None
+    if by_name or _names_columns(subgroups, n_rows, X):
+        keys = as_column_keys(subgroups)
+    columns = [_column_of(X, key) for key in keys] if keys else _split_columns(subgroups)
     if (length := len(columns[0])) != n_rows:
         raise ValueError(f"subgroups has {length} rows, but there are {n_rows}.")
 
@@ -44,7 +48,7 @@ def read_subgroups(subgroups: Any, n_rows: int, X: Any = None) -> Subgroups:
         width = len(values)
         codes, cells = pd.factorize(codes * width + column_codes % width, sort=True)
         names = [(*names[cell // width], values[cell % width]) for cell in cells]
-    return Subgroups(codes, names if len(columns) > 1 else [name[0] for name in names])
+    return Subgroups(codes, names if len(columns) > 1 else [n[0] for n in names], keys)
 
 
 def as_column_keys(columns: Any) -> list[Any]:

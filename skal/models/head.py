@@ -14,7 +14,7 @@ from sklearn.utils import check_array, get_tags
 from sklearn.utils.validation import has_fit_parameter
 from threadpoolctl import ThreadpoolController
 
-from skal.models.rows import as_matrix, as_rows, take_rows
+from skal.models.rows import NotNumericError, as_matrix, as_rows, take_rows
 
 _SMALL_FIT_CELLS = 2**21
 
@@ -27,6 +27,8 @@ class Head:
 
     #: Whether the embedding is learnt, rather than the classifier's input.
     learns_embedding = False
+    #: Whether a fit is too slow to be repeated for cross-validation.
+    is_costly = False
 
     def __init__(self, classifier: Any, seed: int) -> None:
         self.classifier = classifier
@@ -152,7 +154,7 @@ class Head:
         try:
             return as_matrix(X)
         except (TypeError, ValueError) as error:
-            raise ValueError(
+            raise NotNumericError(
                 "The strategy measures distances on the input of "
                 f"{type(self.classifier).__name__}, which must be numeric. Encode it in "
                 f"an earlier step of a Pipeline. {error}"

@@ -11,7 +11,7 @@ from sklearn.utils import get_tags
 from skal._sklearn import check_parameters
 from skal.models.head import Head
 from skal.models.resampling import TrainingSet, reads_raw_rows, resample
-from skal.models.rows import count_rows, take_rows
+from skal.models.rows import NotNumericError, map_rows, spread_rows
 from skal.models.seeding import seeded_clone
 
 _TRIAL_ROWS = 1000
@@ -68,13 +68,12 @@ class Model:
         """Return the head's input for a sample of X, or None if that takes labels."""
         if self._has_supervised_step():
             return None
-        n_rows = count_rows(X)
-        rows = np.linspace(0, n_rows - 1, min(n_rows, _TRIAL_ROWS)).astype(np.intp)
-        sample = take_rows(X, rows)
-        return self.fresh(0).fit_unlabeled(sample).transform(sample)
+        sample = spread_rows(X, _TRIAL_ROWS)
+        return self.fresh(0).fit_unlabeled(sample, _TRIAL_ROWS).transform(sample)
 
-    def fit_unlabeled(self, X: Any) -> Self:
-        """Fit the steps before the head, without labels."""
+    def fit_unlabeled(self, X: Any, max_rows: int) -> Self:
+        """Fit the steps before the head on a sample of X, without labels."""
+        X = spread_rows(X, max_rows)
         for step in self._transformers():
             X = _fit_transform(step, X, None)
         return self
@@ -115,6 +114,17 @@ class Model:
     def scores(self, X: Any) -> np.ndarray:
         """Return probabilities or decision values, a column for each of `head.classes`."""
         return self.head.scores(self.transform(X))
+
+    def scores_of(self, X: Any, rows: np.ndarray) -> np.ndarray:
+        """Return the scores of some rows of X, without copying them all at once."""
+        return map_rows(self.scores, X, rows)
+
+    def embeddings(self, X: Any) -> Any:
+        """Return the embeddings of these rows, or None if they have no numeric form."""
+        try:
+            return self.head.embed(self.transform(X))
+        except NotNumericError:
+            return None
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the head's own predictions."""

@@ -1,15 +1,18 @@
 """Strategies: from what is known about the pool to the rows to label next."""
 
 from skal.strategies.badge import BADGE
-from skal.strategies.base import Random, Strategy
+from skal.strategies.base import Random, ScoreStrategy, Strategy
 from skal.strategies.coreset import Coreset
+from skal.strategies.direct import DIRECT
+from skal.strategies.herding import MaxHerding, UHerding
+from skal.strategies.minority import Auto, MinoritySeeking
 from skal.strategies.pool import Pool
 from skal.strategies.typiclust import TypiClust
 from skal.strategies.uncertainty import Entropy, LeastConfidence, Margin
 
 #: The class behind each string that `strategy` accepts.
 STRATEGIES: dict[str, type[Strategy]] = {
-    "auto": Margin,
+    "auto": Auto,
     "random": Random,
     "margin": Margin,
     "least_confidence": LeastConfidence,
@@ -17,17 +20,27 @@ STRATEGIES: dict[str, type[Strategy]] = {
     "coreset": Coreset,
     "badge": BADGE,
     "typiclust": TypiClust,
+    "minority": MinoritySeeking,
+    "direct": DIRECT,
+    "maxherding": MaxHerding,
+    "uherding": UHerding,
 }
 
 __all__ = [
     "BADGE",
+    "DIRECT",
     "STRATEGIES",
+    "Auto",
     "Coreset",
     "Entropy",
     "LeastConfidence",
     "Margin",
+    "MaxHerding",
+    "MinoritySeeking",
     "Pool",
     "Random",
+    "ScoreStrategy",
     "Strategy",
     "TypiClust",
+    "UHerding",
 ]

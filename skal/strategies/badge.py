@@ -5,12 +5,10 @@ from typing import Any
 import numpy as np
 from sklearn.utils.extmath import row_norms
 
-from skal.models import row_blocks
 from skal.strategies.base import Strategy
 from skal.strategies.distances import inner_products
 from skal.strategies.pool import Pool
-
-_MAX_PROPOSALS = 512
+from skal.strategies.seeding import draw_far_rows, shrink_distances
 
 
 class BADGE(Strategy):
@@ -38,20 +36,13 @@ class BADGE(Strategy):
     def select(self, pool: Pool, n: int, rng: np.random.Generator) -> np.ndarray:
         """Draw exactly as k-means++ does, with one pass over the pool for many picks."""
         gradients = _Gradients(pool.map_scores(_residuals), pool.embeddings)
-        picks = new = pool.top(gradients.norms, 1, rng)
-        distance = np.where(pool.available, np.inf, 0)
-        while len(picks) < n:
-            for rows in row_blocks(gradients.features, width=8 * len(new)):
-                to_new = gradients.squared_distances(new, rows).min(axis=0)
-                np.minimum(distance[rows], to_new, out=distance[rows])
-            distance[new] = 0
-            if distance.any():
-                new = _draw(gradients, distance, n - len(picks), rng)
-            else:
-                rest = np.setdiff1d(pool.candidates, picks, assume_unique=True)
-                new = rng.choice(rest, n - len(picks), replace=False)
-            picks = np.concatenate([picks, new])
-        return picks
+        first = pool.top(gradients.norms, 1, rng)
+        available = pool.available.copy()
+        available[first] = False
+        distance = np.full(len(available), np.inf)
+        shrink_distances(distance, gradients.squared_distances, first)
+        rest = draw_far_rows(gradients.squared_distances, distance, available, n - 1, rng)
+        return np.concatenate([first, rest])
 
 
 def _residuals(proba: np.ndarray) -> np.ndarray:
@@ -74,25 +65,3 @@ class _Gradients:
         distances += self.norms[a, None]
         distances += self.norms[b]
         return np.maximum(distances, 0, out=distances)
-
-
-def _draw(
-    gradients: _Gradients, distance: np.ndarray, n: int, rng: np.random.Generator
-) -> np.ndarray:
-    """Draw up to `n` rows by rejection sampling, without updating `distance`.
-
-    A row proposed by its stale distance and accepted with probability
-    current / stale is drawn in proportion to its current distance.
-    """
-    size = min(4 * n, _MAX_PROPOSALS)
-    proposals = rng.choice(len(distance), size, p=distance / distance.sum())
-    current = distance[proposals]
-    thresholds = current * rng.random(size)
-    between = gradients.squared_distances(proposals, proposals)
-    between[proposals[:, None] == proposals] = 0
-    accepted = []
-    for i, row in enumerate(proposals):
-        if current[i] > thresholds[i]:
-            accepted.append(row)
-            np.minimum(current, between[i], out=current)
-    return np.array(accepted[:n], dtype=np.intp)

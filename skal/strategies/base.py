@@ -1,11 +1,13 @@
 """What a strategy is, and the simplest one."""
 
 from abc import ABC, abstractmethod
+from numbers import Real
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from skal.strategies.pool import Pool
+from skal._sklearn import Interval
+from skal.strategies.pool import Pool, draw_positions
 
 
 class Strategy(BaseEstimator, ABC):
@@ -17,7 +19,7 @@ class Strategy(BaseEstimator, ABC):
         What `select` reads from the model: `"scores"` (probabilities or decision
         values), `"proba"` (true probabilities) and `"embeddings"`. A model that
         cannot give them is refused before any label is bought. Until a model
-        can be fitted, rows are drawn at random instead.
+        can be fitted, `cold_start` chooses instead.
 
     Examples
     --------
@@ -33,6 +35,11 @@ class Strategy(BaseEstimator, ABC):
     """
 
     needs: tuple[str, ...] = ("scores",)
+
+    @property
+    def cold_start(self) -> "Strategy | None":
+        """The strategy to use while `needs` cannot be met; None draws at random."""
+        return None
 
     @abstractmethod
     def select(self, pool: Pool, n: int, rng: np.random.Generator) -> np.ndarray:
@@ -52,6 +59,45 @@ class Strategy(BaseEstimator, ABC):
         ndarray of shape (n,)
             Distinct positions among `pool.candidates`.
         """
+
+
+class ScoreStrategy(Strategy):
+    """Base class of strategies that give each row a score of its own.
+
+    Parameters
+    ----------
+    power : float, default=None
+        With None, the rows of highest score are taken. Otherwise rows are drawn in
+        proportion to this power of their score, which spreads a batch out: 0 is
+        random, and a large power nears the top.
+
+    Examples
+    --------
+    >>> from skal.strategies import ScoreStrategy
+    >>> class FirstClass(ScoreStrategy):
+    ...     def score(self, pool):
+    ...         return pool.proba[:, 0]
+    >>> FirstClass(power=2)
+    FirstClass(power=2)
+    """
+
+    _parameter_constraints = {"power": [Interval(Real, 0, None, closed="left"), None]}
+
+    def __init__(self, power: float | None = None) -> None:
+        self.power = power
+
+    @abstractmethod
+    def score(self, pool: Pool) -> np.ndarray:
+        """Return a score for each row of X: higher is better, and none negative."""
+
+    def select(self, pool: Pool, n: int, rng: np.random.Generator) -> np.ndarray:
+        """Take or draw `n` rows by their scores."""
+        scores = self.score(pool)
+        if self.power is None:
+            return pool.top(scores, n, rng)
+        if (scores < 0).any():
+            raise ValueError(f"{type(self).__name__}: power needs scores of at least 0.")
+        return pool.candidates[draw_positions(scores[pool.candidates], n, self.power, rng)]
 
 
 class Random(Strategy):

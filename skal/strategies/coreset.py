@@ -33,8 +33,8 @@ class Coreset(Strategy):
     def select(self, pool: Pool, n: int, rng: np.random.Generator) -> np.ndarray:
         """Run the exact greedy rule, with one pass over the pool for many picks."""
         points = pool.embeddings
-        picks = [] if len(pool.labeled) else [rng.choice(pool.candidates)]
-        centers = picks or pool.labeled
+        picks = [] if len(pool.taken) else [rng.choice(pool.candidates)]
+        centers = picks or pool.taken
         distance = np.full(points.shape[0], np.inf, dtype=points.dtype)
         while len(picks) < n:
             to_centers = nearest_squared_distance(points, points[centers])

@@ -1,16 +1,15 @@
 """The view of the pool that strategies read."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy.special import softmax
-from sklearn.utils.parallel import Parallel, delayed
 
-from skal.models import Model, row_blocks, take_rows
-from skal.models.rows import stack_rows
+from skal.models import Model, take_rows
+from skal.models.rows import map_rows
 
 
 @dataclass
@@ -50,6 +49,16 @@ class Pool:
         return np.flatnonzero(self.available)
 
     @cached_property
+    def taken(self) -> np.ndarray:
+        """Positions of the other rows: those labelled, or awaiting an answer."""
+        return np.flatnonzero(~self.available)
+
+    @property
+    def has_proba(self) -> bool:
+        """Whether the model's scores are probabilities, not decision values."""
+        return self._fitted_model().head.has_proba
+
+    @cached_property
     def group_counts(self) -> np.ndarray:
         """Labels so far, of shape (n_classes, n_subgroups)."""
         counts = np.zeros((len(self.classes), self.subgroups.max() + 1), dtype=np.intp)
@@ -72,7 +81,7 @@ class Pool:
     @cached_property
     def margin(self) -> np.ndarray:
         """The gap between each row's two highest probabilities or decision values."""
-        return self.map_scores(top_two_gap)
+        return self.map_scores(lambda scores: top_two_gap(scores)[1])
 
     @property
     def embeddings(self) -> Any:
@@ -88,8 +97,22 @@ class Pool:
         model = self._fitted_model()
         if "embeddings" in self.needs and self._outputs[0] is not None:
             return function(self._outputs[0])
-        blocks = self._map_blocks(lambda X: function(model.scores(X)))
-        return stack_rows(list(blocks))
+        return map_rows(lambda X: function(model.scores(X)), self.X, None, self.n_jobs)
+
+    def proba_of(self, rows: np.ndarray) -> np.ndarray:
+        """Return `proba` for some rows only."""
+        scores = map_rows(self._fitted_model().scores, self.X, rows, self.n_jobs)
+        return self._as_proba(scores)
+
+    def embeddings_of(self, rows: np.ndarray) -> Any:
+        """Return `embeddings` for some rows only, or None if they have no numeric form."""
+        return self._fitted_model().embeddings(take_rows(self.X, rows))
+
+    def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        """Return up to `n` available rows at random, in ascending order."""
+        if len(self.candidates) <= n:
+            return self.candidates
+        return np.sort(rng.choice(self.candidates, n, replace=False))
 
     def top(self, scores: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
         """Return the `n` available rows of highest score, with ties broken at random."""
@@ -111,25 +134,28 @@ class Pool:
             )
         return self.model
 
-    def _map_blocks(self, function: Callable[[Any], np.ndarray]) -> Iterator[np.ndarray]:
-        blocks = (take_rows(self.X, rows) for rows in row_blocks(self.X))
-        if self.n_jobs is None:
-            return map(function, blocks)
-        parallel = Parallel(self.n_jobs, prefer="threads")
-        return iter(parallel(delayed(function)(block) for block in blocks))
-
     def _as_proba(self, scores: np.ndarray) -> np.ndarray:
         head = self._fitted_model().head
         proba = scores if head.has_proba else softmax(scores, axis=1)
         return head.align(proba, self.classes, fill=0)
 
 
-def top_two_gap(scores: np.ndarray) -> np.ndarray:
-    """Return the difference between the two highest entries of each row."""
+def top_two_gap(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the highest entry of each row, and its lead over the second highest."""
     if scores.shape[1] == 2:
-        return np.abs(scores[:, 0] - scores[:, 1])
+        first, second = scores.T
+        return np.maximum(first, second), np.abs(first - second)
     ordered = np.sort(scores, axis=1)
-    return ordered[:, -1] - ordered[:, -2]
+    return ordered[:, -1], ordered[:, -1] - ordered[:, -2]
+
+
+def draw_positions(
+    scores: np.ndarray, n: int, power: float, rng: np.random.Generator
+) -> np.ndarray:
+    """Draw `n` distinct positions, each in turn in proportion to score ** power."""
+    log_scores = np.log(np.maximum(scores, np.finfo(np.float32).tiny))
+    noise = -np.log(rng.standard_exponential(len(scores)))  # Gumbel, but quicker
+    return top_positions(power * log_scores + noise, n, rng)
 
 
 def top_positions(scores: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:

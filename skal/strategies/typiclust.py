@@ -62,10 +62,10 @@ class TypiClust(Strategy):
         return np.fromiter(islice(self._cycle(pool, n, rng), n), dtype=np.intp)
 
     def _cycle(self, pool: Pool, n: int, rng: np.random.Generator) -> Iterator[int]:
-        n_clusters = min(len(pool.labeled) + n, self.max_clusters)
+        n_clusters = min(len(pool.taken) + n, self.max_clusters)
         cluster = _cluster(pool.embeddings, n_clusters, rng)
         sizes = np.bincount(cluster, minlength=n_clusters)
-        labels = np.bincount(cluster[pool.labeled], minlength=n_clusters)
+        labels = np.bincount(cluster[pool.taken], minlength=n_clusters)
         order = np.lexsort((-sizes, labels))
         is_tiny = sizes[order] <= _MAX_TINY_CLUSTER
         cluster[~pool.available] = -1

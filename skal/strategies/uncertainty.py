@@ -1,43 +1,41 @@
 """Choose the rows that the model is least sure of."""
 
-from abc import abstractmethod
-
 import numpy as np
 from scipy.special import entr
 
-from skal.strategies.base import Strategy
+from skal.strategies.base import ScoreStrategy
 from skal.strategies.pool import Pool
 
 
-class _Uncertainty(Strategy):
-    @abstractmethod
-    def uncertainty(self, pool: Pool) -> np.ndarray:
-        """Return a score for each row; higher is less sure."""
-
-    def select(self, pool: Pool, n: int, rng: np.random.Generator) -> np.ndarray:
-        """Take the `n` most uncertain rows."""
-        return pool.top(self.uncertainty(pool), n, rng)
-
-
-class Margin(_Uncertainty):
+class Margin(ScoreStrategy):
     """Choose the rows whose two likeliest classes are closest (`"margin"`).
 
     Uses decision values where the model has no probabilities.
+
+    Parameters
+    ----------
+    power : float, default=None
+        Draw rows in proportion to this power of their score; None takes the top.
 
     Examples
     --------
     >>> from skal import ActiveLearner
     >>> from skal.strategies import Margin
-    >>> learner = ActiveLearner(strategy=Margin())
+    >>> learner = ActiveLearner(strategy=Margin(power=2))
     """
 
-    def uncertainty(self, pool: Pool) -> np.ndarray:
-        """Return minus the gap between the top two scores."""
-        return -pool.margin
+    def score(self, pool: Pool) -> np.ndarray:
+        """Return 1 - gap for probabilities, or exp(-gap) for decision values."""
+        return 1 - pool.margin if pool.has_proba else np.exp(-pool.margin)
 
 
-class LeastConfidence(_Uncertainty):
+class LeastConfidence(ScoreStrategy):
     """Choose the rows whose likeliest class is least likely (`"least_confidence"`).
+
+    Parameters
+    ----------
+    power : float, default=None
+        Draw rows in proportion to this power of their score; None takes the top.
 
     Examples
     --------
@@ -48,13 +46,18 @@ class LeastConfidence(_Uncertainty):
 
     needs = ("proba",)
 
-    def uncertainty(self, pool: Pool) -> np.ndarray:
+    def score(self, pool: Pool) -> np.ndarray:
         """Return one minus the highest probability."""
         return pool.map_scores(lambda proba: 1 - proba.max(axis=1))
 
 
-class Entropy(_Uncertainty):
+class Entropy(ScoreStrategy):
     """Choose the rows whose predictions have the highest entropy (`"entropy"`).
+
+    Parameters
+    ----------
+    power : float, default=None
+        Draw rows in proportion to this power of their score; None takes the top.
 
     Examples
     --------
@@ -65,6 +68,6 @@ class Entropy(_Uncertainty):
 
     needs = ("proba",)
 
-    def uncertainty(self, pool: Pool) -> np.ndarray:
+    def score(self, pool: Pool) -> np.ndarray:
         """Return the entropy of the probabilities."""
         return pool.map_scores(lambda proba: entr(proba).sum(axis=1))

@@ -1,0 +1,74 @@
+"""Turn a model's scores into probabilities that can be believed."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.optimize import minimize
+
+_BIAS_PENALTY = 0.3
+_MIN_SLOPE = 0.02
+_MIN_FLOOR = 1e-12
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """A temperature and a bias a class, on log-probabilities or decision values."""
+
+    floor: float | None
+    slope: float
+    bias: np.ndarray
+
+    @classmethod
+    def fit(cls, scores: np.ndarray, targets: np.ndarray, *, is_proba: bool) -> Self:
+        """Fit out-of-sample scores to one-hot or soft targets."""
+        # A forest's zero means less than one vote, not an impossible class.
+        floor = max(scores[scores > 0].min() / 2, _MIN_FLOOR) if is_proba else None
+        raw = cls(floor, 1.0, np.zeros(scores.shape[1]))
+        slopes, bias = fit_blend([raw.logits(scores)], targets)
+        return cls(floor, max(slopes[0], _MIN_SLOPE), bias[0])
+
+    def logits(self, scores: np.ndarray) -> np.ndarray:
+        """Return calibrated log-probabilities, up to a constant in each row."""
+        scores = np.asarray(scores, dtype=np.float64)
+        raw = scores if self.floor is None else np.log(scores + self.floor)
+        return self.slope * raw + self.bias
+
+
+def fit_blend(
+    logits: list[np.ndarray], targets: np.ndarray, subgroups: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fit softmax(Σ slope × logits + bias), shrunk towards the first logits alone.
+
+    Returns a slope for each entry of `logits`, and a row of biases a subgroup.
+    """
+    stacked = np.stack(logits)
+    stacked -= stacked.mean(axis=2, keepdims=True)
+    n_slopes, n_rows, n_classes = stacked.shape
+    subgroups = np.zeros(n_rows, dtype=np.intp) if subgroups is None else subgroups
+    cells = (subgroups[:, None] * n_classes + np.arange(n_classes)).ravel()
+    prior = np.zeros(n_slopes + cells.max() + 1)
+    prior[0] = 1
+    penalty = np.where(np.arange(len(prior)) < n_slopes, 1, _BIAS_PENALTY)
+    flat = stacked.reshape(n_slopes, -1)
+    # L-BFGS needs far fewer steps when each parameter has about the same curvature.
+    unit = np.full(len(prior), np.sqrt(n_classes / n_rows))
+    unit[:n_slopes] = 1 / np.sqrt(n_rows * (flat.var(axis=1) + 1))
+
+    def loss(step: np.ndarray) -> tuple[float, np.ndarray]:
+        shift = step * unit
+        slopes, bias = np.split(prior + shift, [n_slopes])
+        z = (slopes @ flat + bias[cells]).reshape(n_rows, n_classes)
+        z -= z.max(axis=1, keepdims=True)
+        odds = np.exp(z)
+        total = odds.sum(axis=1, keepdims=True)
+        error = (odds / total - targets).ravel()
+        value = np.log(total).sum() - np.vdot(z, targets) + penalty @ shift**2 / 2
+        gradient = np.concatenate([flat @ error, np.bincount(cells, error)])
+        return value, (gradient + penalty * shift) * unit
+
+    lowest = np.where(np.arange(len(prior)) < n_slopes, -prior / unit, -np.inf)
+    bounds = np.column_stack([lowest, np.full(len(prior), np.inf)])
+    found = minimize(loss, 0 * prior, jac=True, bounds=bounds, options={"ftol": 1e-6})
+    slopes, bias = np.split(prior + found.x * unit, [n_slopes])
+    return slopes, bias.reshape(-1, n_classes)

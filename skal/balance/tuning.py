@@ -1,0 +1,152 @@
+"""Tune a model for its worst group, from bought labels and the unlabelled pool."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from skal.balance.calibration import Calibration
+from skal.balance.decision import Decision
+from skal.balance.offsets import Evidence, tune_offsets
+from skal.balance.survey import believe, choose_rows
+from skal.models import Model, TrainingSet, count_rows, draw_seed, take_rows
+
+_MAX_SCORED_ROWS = 2**17
+_MIN_SURVEY_ROWS = 3000
+_SURVEY_ROWS_PER_GROUP = 100
+_SURVEY_ROWS_PER_LABEL = 4
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """What `balance="auto"` ends with.
+
+    `model` and `decision` predict. `base`, the fit on real labels, and `calibration`
+    give probabilities at the population's rates; often `base` is `model`.
+    """
+
+    model: Model
+    decision: Decision
+    base: Model
+    calibration: Calibration
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Labelled rows of X, with scores from a model that did not train on them."""
+
+    rows: np.ndarray
+    codes: np.ndarray
+    scores: np.ndarray
+
+
+def tune_on_pool(
+    model: Model,
+    X: Any,
+    subgroups: np.ndarray,
+    held_out: HeldOut,
+    label_counts: np.ndarray,
+    rng: np.random.Generator,
+    *,
+    refit: Callable[[TrainingSet], Model] | None,
+    per_subgroup: bool,
+) -> Tuned:
+    """Calibrate a fitted model, estimate each group's recall on the pool, and lift.
+
+    Offsets shared by all subgroups cannot close a gap within a class, nor mend a
+    model that underfits. In those cases `refit`, if given, is called to train a new
+    model on rows of the pool, labelled by the best decision under what is believed.
+    """
+    one_hot = np.eye(held_out.scores.shape[1])[held_out.codes]
+    calibration = Calibration.fit(held_out.scores, one_hot, is_proba=model.head.has_proba)
+    rows, weights, scores = _survey(model, calibration, X, subgroups, held_out, rng)
+    sample, subgroups = take_rows(X, rows), subgroups[rows]
+    labeled = np.arange(len(held_out.rows))
+    beliefs = believe(
+        calibration.logits(scores),
+        None if model.head.learns_embedding else model.embeddings(sample),
+        subgroups,
+        labeled,
+        held_out.codes,
+        draw_seed(rng),
+    )
+    evidence = Evidence(beliefs.proba * weights[:, None], subgroups, label_counts)
+
+    has_gaps = len(label_counts) > 1 and not per_subgroup
+    if refit is not None and (
+        has_gaps
+        or (
+            beliefs.forest_knows_more
+            and len(rows) > 2 * len(labeled)
+            and _underfits(model, X, held_out)
+        )
+    ):
+        verdict = _best_labels(beliefs.proba, evidence, held_out.codes)
+        pupil = refit(TrainingSet(sample, model.head.classes[verdict], subgroups))
+        scores = pupil.scores(sample)
+        recalibration = Calibration.fit(
+            scores, beliefs.proba, is_proba=pupil.head.has_proba
+        )
+        decision = Decision.tune(recalibration, scores, evidence, per_subgroup=per_subgroup)
+        return Tuned(pupil, decision, model, calibration)
+    decision = Decision.tune(calibration, scores, evidence, per_subgroup=per_subgroup)
+    return Tuned(model, decision, model, calibration)
+
+
+def _survey(
+    model: Model,
+    calibration: Calibration,
+    X: Any,
+    subgroups: np.ndarray,
+    held_out: HeldOut,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return rows that stand for the pool, held-out ones first; weights; and scores."""
+    is_other = np.ones(count_rows(X), dtype=bool)
+    is_other[held_out.rows] = False
+    others = np.flatnonzero(is_other)
+    rows, weights, scores = held_out.rows, np.ones(len(held_out.rows)), held_out.scores
+    if not len(others):
+        return rows, weights, scores
+
+    thinning = max(1, len(others) / _MAX_SCORED_ROWS)
+    if thinning > 1:
+        others = np.sort(rng.choice(others, _MAX_SCORED_ROWS, replace=False))
+    other_scores = model.scores_of(X, others)
+    n_groups = scores.shape[1] * (int(subgroups.max()) + 1)
+    size = max(
+        _MIN_SURVEY_ROWS,
+        _SURVEY_ROWS_PER_GROUP * n_groups,
+        _SURVEY_ROWS_PER_LABEL * len(rows),
+    )
+    proba = softmax(calibration.logits(other_scores), axis=1)
+    kept, kept_weights = choose_rows(proba, subgroups[others], size, rng)
+    return (
+        np.concatenate([rows, others[kept]]),
+        np.concatenate([weights, thinning * kept_weights]),
+        np.concatenate([scores, other_scores[kept]]),
+    )
+
+
+def _underfits(model: Model, X: Any, held_out: HeldOut) -> bool:
+    """Tell whether the model errs on its own labels almost as it does on new ones."""
+    own_errors = model.scores_of(X, held_out.rows).argmax(axis=1) != held_out.codes
+    new_errors = held_out.scores.argmax(axis=1) != held_out.codes
+    return own_errors.sum() > new_errors.sum() / 2
+
+
+def _best_labels(proba: np.ndarray, evidence: Evidence, codes: np.ndarray) -> np.ndarray:
+    """Label rows by a decision tuned for each subgroup; the first have real `codes`."""
+    logits = np.log(proba + 1e-12)
+    offsets = tune_offsets(logits, evidence, per_subgroup=True)
+    verdict = (logits + offsets[evidence.subgroups]).argmax(axis=1)
+    # No class may drop out, or fall below what the estimator has been fitted with.
+    n_classes = proba.shape[1]
+    while True:
+        short = np.bincount(verdict, minlength=n_classes) < np.bincount(codes).clip(max=6)
+        if not short.any():
+            return verdict
+        restored = np.flatnonzero(short[codes])
+        verdict[restored] = codes[restored]

@@ -1,0 +1,149 @@
+"""Seek out the rows of rare and weak groups."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from skal.strategies.base import ScoreStrategy, Strategy
+from skal.strategies.distances import nearest_squared_distance, squared_distances
+from skal.strategies.pool import Pool, draw_positions, top_two_gap
+from skal.strategies.seeding import draw_far_rows
+
+_TINY = 1e-12
+_MIN_ERROR = 0.05
+_MAX_SCORED_ROWS = 2**18
+_MIN_SHORTLIST = 512
+_SHORTLIST_PER_PICK = 10
+_MAX_SPREAD_BATCH = 1000
+
+
+class MinoritySeeking(ScoreStrategy):
+    """Choose rows that probably belong to a weak group with few labels (`"minority"`).
+
+    Each group gets a share of the batch in proportion to its estimated error over
+    its number of labels. Within that share, a row counts by its probability of
+    being in the group and by its closeness to the class-balanced decision.
+
+    Parameters
+    ----------
+    power : float, default=1.0
+        Draw rows in proportion to this power of their score. None takes the top,
+        which spends a whole batch on one group.
+
+    Examples
+    --------
+    >>> from skal import ActiveLearner
+    >>> from skal.strategies import MinoritySeeking
+    >>> learner = ActiveLearner(strategy=MinoritySeeking(power=2))
+    """
+
+    def __init__(self, power: float | None = 1.0) -> None:
+        self.power = power
+
+    def score(self, pool: Pool) -> np.ndarray:
+        """Return each row's part in the shares of the groups."""
+        return _minority_scores(pool.proba, pool.subgroups, pool.group_counts)
+
+
+class Auto(Strategy):
+    """Seek minorities in places that no label covers yet (`"auto"`, the default).
+
+    Rows are drawn one by one, in proportion to their `MinoritySeeking` score times
+    their squared distance from the nearest row chosen so far. Until a model can be
+    fitted, distance alone counts. Where the rows have no numeric form, the score
+    alone does.
+
+    The draw is made from a shortlist of ten rows a pick, and a pool of over 262,144
+    rows is scored on a new random sample of that size in each round.
+
+    Examples
+    --------
+    >>> from skal import ActiveLearner
+    >>> from skal.strategies import Auto
+    >>> learner = ActiveLearner(strategy=Auto())
+    """
+
+    @property
+    def cold_start(self) -> Strategy:
+        """Draw by distance alone."""
+        return _Explore()
+
+    def select(self, pool: Pool, n: int, rng: np.random.Generator) -> np.ndarray:
+        """Shortlist rows by score, and draw the far ones among them."""
+        rows = pool.sample(max(_MAX_SCORED_ROWS, _shortlist_size(n)), rng)
+        scores = _minority_scores(
+            pool.proba_of(rows), pool.subgroups[rows], pool.group_counts
+        )
+        size = min(_shortlist_size(n), len(rows))
+        shortlist = draw_positions(scores, size, 1, rng)
+        # The best rows are sure to be shortlisted; weights give them back their lead.
+        weights = np.maximum(1, size * scores[shortlist] / scores.sum())
+        return _draw_novel(pool, rows[shortlist], weights, n, rng)
+
+
+class _Explore(Strategy):
+    needs = ("embeddings",)
+
+    def select(self, pool: Pool, n: int, rng: np.random.Generator) -> np.ndarray:
+        rows = pool.sample(4 * _shortlist_size(n), rng)
+        return _draw_novel(pool, rows, np.ones(len(rows)), n, rng)
+
+
+def _shortlist_size(n: int) -> int:
+    return max(_MIN_SHORTLIST, _SHORTLIST_PER_PICK * n)
+
+
+def _minority_scores(
+    proba: np.ndarray, subgroups: np.ndarray, group_counts: np.ndarray
+) -> np.ndarray:
+    seen = group_counts.any(axis=1)
+    scores = np.empty(len(proba))
+    for subgroup, counts in enumerate(group_counts[seen].T):
+        rows = np.flatnonzero(subgroups == subgroup)
+        # A row a class: sums over the rows of the pool then run along memory.
+        p = np.array(proba[rows].T[seen], dtype=np.float64, order="C")
+        density = p / (p.sum(axis=1, keepdims=True) + _TINY)
+        best, gap = top_two_gap(density.T)
+        recall = np.einsum("cr,cr->c", density, density == best)
+        p *= 1 - gap / (density.sum(axis=0) + _TINY) + 1e-6
+        need = np.maximum(1 - recall, 0) + _MIN_ERROR
+        scores[rows] = need / np.maximum(counts, 1) / (p.sum(axis=1) + _TINY) @ p
+    return scores + _TINY
+
+
+def _draw_novel(
+    pool: Pool, rows: np.ndarray, weights: np.ndarray, n: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Draw from `rows` by weight × squared distance from the nearest chosen row."""
+    taken = pool.taken
+    if len(taken) > len(rows) * 4:  # enough to show which places are covered
+        taken = rng.choice(taken, len(rows) * 4, replace=False)
+    if n > _MAX_SPREAD_BATCH:  # so large a draw spreads by itself
+        return rows[draw_positions(weights, n, 1, rng)]
+    if (embeddings := pool.embeddings_of(np.concatenate([rows, taken]))) is None:
+        return rows[draw_positions(weights, n, 1, rng)]
+    embeddings = _standardize(embeddings)
+    points, centers = embeddings[: len(rows)], embeddings[len(rows) :]
+    if not len(taken):
+        centers = points[[rng.integers(len(rows))]]
+    distance = nearest_squared_distance(points, centers).astype(np.float64)
+
+    def between(a: np.ndarray, b: np.ndarray | slice) -> np.ndarray:
+        return squared_distances(points[a], points[b])
+
+    return rows[draw_far_rows(between, distance, weights, n, rng)]
+
+
+def _standardize(points: Any) -> Any:
+    """Shrink wide columns, so that units do not decide what is far."""
+    if sparse.issparse(points):
+        if points.shape[1] > _MIN_SHORTLIST:
+            return points
+        points = points.toarray()
+    spread = points.std(axis=0)
+    typical = np.median(spread[spread > 0]) if spread.any() else 1
+    return points / np.maximum(spread, CAP * typical)
+
+
+CAP = 2
