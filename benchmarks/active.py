@@ -1,58 +1,75 @@
-"""Worst-group accuracy of ActiveLearner on tables, beside its baselines."""
+"""Worst-group accuracy of ActiveLearner on tables and text, beside its baselines."""
 
 import time
 import warnings
 
 from imblearn.under_sampling import RandomUnderSampler
+from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
-from benchmarks.datasets import TABLES, load_table
+from benchmarks.datasets import TABLES, load
 from benchmarks.report import accuracies, make_parser, print_table, run_all
 from skal import ActiveLearner
+from skal.strategies import STRATEGIES
 
 MODELS = {
     "logistic": LogisticRegression(max_iter=200),
     "boosting": HistGradientBoostingClassifier(),
     "forest": RandomForestClassifier(),
 }
+HABITS = {
+    "reweighted": {"balance": "reweight"},
+    "undersampled": {"balance": None, "sampler": RandomUnderSampler()},
+}
 
 
-def methods(budget):
-    reweighted = {"strategy": "random", "balance": "reweight"}
-    undersampled = {"strategy": "random", "balance": None, "sampler": RandomUnderSampler()}
+def baselines(budget):
+    """The default beside random labels at 1, 2 and 4 times its budget."""
     return {
-        "random, plain": {"strategy": "random", "balance": None},
-        "margin, plain": {"strategy": "margin", "balance": None},
-        "margin, reweighted": {"strategy": "margin", "balance": "reweight"},
         **{
-            f"random, reweighted x{k}": {**reweighted, "budget": k * budget}
-            for k in (1, 2, 4)
-        },
-        "random, reweighted, all": {**reweighted, "budget": 1.0},
-        **{
-            f"random, undersampled x{k}": {**undersampled, "budget": k * budget}
-            for k in (1, 2, 4)
+            f"random, {habit}, {n}": {"strategy": "random", "budget": n, **settings}
+            for habit, settings in HABITS.items()
+            for n in (budget, 2 * budget, 4 * budget)
         },
         "default": {},
     }
 
 
+def ablation(budget):
+    """Each way to choose rows, under each final decision."""
+    return {
+        f"{strategy}, balance={balance}": {"strategy": strategy, "balance": balance}
+        for strategy in STRATEGIES
+        for balance in (None, "reweight", "auto")
+    }
+
+
+def fit(learner, split):
+    """Fit the learner; labels of one class count as a model that predicts that class."""
+    try:
+        return learner.fit(split.X, split.y, subgroups=split.subgroups)
+    except ValueError:
+        if len(set(learner.labels_)) != 1:
+            raise
+        return DummyClassifier().fit(learner.labeled_indices_, learner.labels_)
+
+
 def run(name, seed, args):
     warnings.simplefilter("ignore", ConvergenceWarning)
-    split, rows = load_table(args.data, name, seed), []
-    for method, settings in methods(args.budget).items():
+    split, rows = load(args.data, name, seed), []
+    for method, settings in (ablation if args.ablation else baselines)(args.budget).items():
         learner = ActiveLearner(MODELS[args.model], budget=args.budget, random_state=seed)
         started = time.perf_counter()
-        learner.set_params(**settings).fit(split.X, split.y, subgroups=split.subgroups)
-        seconds = time.perf_counter() - started
+        fitted = fit(learner.set_params(**settings), split)
+        milliseconds = 1000 * (time.perf_counter() - started)
         rows.append(
             {
                 "data": name,
                 "method": method,
-                **accuracies(learner, split),
-                "seconds": seconds,
+                **accuracies(fitted, split),
+                "ms": milliseconds,
             }
         )
     return rows
@@ -62,6 +79,7 @@ if __name__ == "__main__":
     parser = make_parser(__doc__)
     parser.add_argument("--model", choices=MODELS, default="logistic")
     parser.add_argument("--budget", type=int, default=500)
-    parser.add_argument("--sets", nargs="+", choices=TABLES, default=list(TABLES))
+    parser.add_argument("--sets", nargs="+", default=list(TABLES))
+    parser.add_argument("--ablation", action="store_true", help=ablation.__doc__)
     args = parser.parse_args()
     print_table(run_all(run, args.sets, args))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
@@ -22,6 +23,11 @@ TABLES = {
     "mammography": None,
     "satimage": None,
     "thyroid": None,
+}
+#: Each text set: its subgroup column, then its two sentences.
+TEXTS = {
+    "mnli": ("has_negation", "premise", "hypothesis"),
+    "qqp": (None, "question1", "question2"),
 }
 
 
@@ -68,3 +74,17 @@ def split_frame(frame, column, encoder, seed, max_pool):
 def load_table(folder: Path, name: str, seed: int, max_pool: int = 12_000) -> Split:
     frame = pd.read_parquet(folder / "tabular" / f"{name}.parquet")
     return split_frame(frame, TABLES[name], make_encoder(), seed, max_pool)
+
+
+def load_text(folder: Path, name: str, seed: int, max_pool: int = 12_000) -> Split:
+    """Encode each sentence of a pair by TF-IDF."""
+    frame = pd.read_parquet(folder / "text" / f"{name}.parquet")
+    column, *sentences = TEXTS[name]
+    encoder = make_column_transformer(
+        *[(TfidfVectorizer(min_df=2, sublinear_tf=True), text) for text in sentences]
+    )
+    return split_frame(frame, column, encoder, seed, max_pool)
+
+
+def load(folder: Path, name: str, seed: int, max_pool: int = 12_000) -> Split:
+    return (load_table if name in TABLES else load_text)(folder, name, seed, max_pool)

@@ -7,11 +7,25 @@ import pytest
 from scipy import sparse, stats
 from scipy.spatial.distance import cdist
 from sklearn.dummy import DummyClassifier
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
 from skal import ActiveLearner
-from skal.strategies import BADGE, STRATEGIES, Coreset, Margin, Strategy, TypiClust
+from skal.strategies import (
+    BADGE,
+    DIRECT,
+    STRATEGIES,
+    Coreset,
+    Margin,
+    MaxHerding,
+    Strategy,
+    TypiClust,
+    UHerding,
+)
 from tests.helpers import ALL_STRATEGIES, make_pool, make_table
 
 
@@ -169,3 +183,60 @@ def test_a_strategy_that_repeats_a_row_is_named():
 
     with pytest.raises(ValueError, match=r"Stuck\.select must return 10 distinct"):
         ActiveLearner(strategy=Stuck()).fit(*make_table())
+
+
+def test_stochastic_batches_draw_by_a_power_of_the_score():
+    X, y = make_table(26, class_sep=0.3)
+    pool, rng = make_pool(X, y, range(20)), np.random.default_rng(0)
+    drawn = [Margin(power=2).select(pool, 2, rng)[0] - 20 for _ in range(2000)]
+    chances = (1 - pool.margin[20:]) ** 2
+    observed = np.bincount(drawn, minlength=6)
+    assert stats.chisquare(observed, 2000 * chances / chances.sum()).pvalue > 0.001
+
+
+@pytest.mark.parametrize("strategy", ["auto", "minority", "direct"])
+def test_strategies_for_imbalance_gather_the_minority(strategy):
+    X, y = make_table(4000, (0.96, 0.04), class_sep=2)
+    learner = ActiveLearner(strategy=strategy, budget=200, balance=None, random_state=0)
+    assert learner.fit(X, y).history_[-1]["minority_share"] > 0.2
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_default_finds_a_class_that_no_label_shows(seed):
+    X, y = make_table(5000, seed=seed)
+    X[:10], y[:10] = X[:10] / 10 + 6, 2
+    learner = ActiveLearner(budget=200, random_state=seed)
+    assert 2 in learner.fit(X, oracle=lambda rows: y[rows]).labels_
+
+
+def test_the_default_needs_no_numeric_form_of_the_rows():
+    texts, y = ["dull film", "great film"] * 50, [0, 1] * 50
+    hidden = GridSearchCV(make_pipeline(CountVectorizer(), LogisticRegression()), {}, cv=2)
+    assert (
+        ActiveLearner(hidden, budget=30, random_state=0).fit(texts, y).score(texts, y) == 1
+    )
+
+
+def test_direct_labels_around_the_best_cut_not_the_models_boundary():
+    X = np.linspace(-1, 1, 201)[:, None]
+    y = (X[:, 0] > 0.65).astype(int)
+    biased = FrozenEstimator(LogisticRegression().fit(X, X[:, 0] > 0))
+    pool = make_pool(X, y, range(0, 201, 10), biased)
+    picks = DIRECT().select(pool, 6, np.random.default_rng(0))
+    assert (np.abs(X[picks] - 0.65) < 0.08).all()
+
+
+@pytest.mark.parametrize("strategy", [MaxHerding(), UHerding()])
+def test_herding_matches_brute_force(strategy):
+    X, y = make_table(120)
+    pool = make_pool(X, y, range(10))
+    unit = X / np.linalg.norm(X, axis=1, keepdims=True)
+    squared = cdist(unit, unit, "sqeuclidean")
+    bandwidth, weights = 1, np.ones(120)
+    if isinstance(strategy, UHerding):
+        bandwidth, weights = np.sort(squared[:10, :10])[:, 1].min(), 1 - pool.margin
+    kernel, chosen = np.exp(-squared / bandwidth), list(range(10))
+    for _ in range(6):
+        cover = np.maximum(kernel, kernel[chosen].max(axis=0))
+        chosen.append((cover[:, 10:] @ weights[10:]).argmax())
+    assert list(strategy.select(pool, 6, np.random.default_rng(0))) == chosen[10:]

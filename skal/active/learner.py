@@ -15,7 +15,7 @@ from skal.active.loop import QueryLoop
 from skal.active.oracle import Oracle, buy
 from skal.active.schedule import Schedule
 from skal.active.stopping import Progress, StablePredictions
-from skal.balance import BalancedClassifier
+from skal.balance import BALANCES, BalancedClassifier
 from skal.models import Model, as_rows, count_rows, draw_seed, take_rows
 from skal.models.labels import read_labels
 from skal.strategies import STRATEGIES, Strategy
@@ -126,7 +126,7 @@ class ActiveLearner(BalancedClassifier):
             StrOptions({"auto"}),
         ],
         "batch_size": [_COUNT, _FRACTION, StrOptions({"auto"})],
-        "balance": [StrOptions({"auto", "per_group", "reweight"}), None],
+        "balance": [StrOptions(BALANCES), None],
         "sampler": [HasMethods(["fit_resample"]), None],
         "refit": [StrOptions({"scratch", "warm"})],
         "stopping": [StrOptions({"stable"}), callable, None],

@@ -10,11 +10,9 @@ from skal._sklearn import InvalidParameterError
 from skal.active.ledger import Ledger
 from skal.active.schedule import Schedule
 from skal.metrics.subgroups import Subgroups
-from skal.models import Model, TrainingSet, count_rows, draw_seed, take_rows
+from skal.models import SCARCE_LABELS, Model, TrainingSet, count_rows, draw_seed, take_rows
 from skal.strategies import Pool, Strategy
 
-#: Below this many labels in a class, samplers and inner cross-validation may fail.
-SCARCE_LABELS = 6
 _UNLABELED_FIT_ROWS = 2**14
 
 

@@ -2,6 +2,14 @@
 
 from skal.balance.classifier import BalancedClassifier
 from skal.balance.tuning import HeldOut, Tuned, tune_on_pool
-from skal.balance.weights import group_weights
+from skal.balance.weights import BALANCES, is_tuning, training_weights
 
-__all__ = ["BalancedClassifier", "HeldOut", "Tuned", "group_weights", "tune_on_pool"]
+__all__ = [
+    "BALANCES",
+    "BalancedClassifier",
+    "HeldOut",
+    "Tuned",
+    "is_tuning",
+    "training_weights",
+    "tune_on_pool",
+]

@@ -6,6 +6,8 @@ from typing import Self
 import numpy as np
 from scipy.optimize import minimize
 
+from skal.models.threads import one_blas_thread
+
 _BIAS_PENALTY = 0.3
 _MIN_SLOPE = 0.02
 _MIN_FLOOR = 1e-12
@@ -69,6 +71,7 @@ def fit_blend(
 
     lowest = np.where(np.arange(len(prior)) < n_slopes, -prior / unit, -np.inf)
     bounds = np.column_stack([lowest, np.full(len(prior), np.inf)])
-    found = minimize(loss, 0 * prior, jac=True, bounds=bounds, options={"ftol": 1e-6})
+    with one_blas_thread():
+        found = minimize(loss, 0 * prior, jac=True, bounds=bounds, options={"ftol": 1e-6})
     slopes, bias = np.split(prior + found.x * unit, [n_slopes])
     return slopes, bias.reshape(-1, n_classes)

@@ -29,11 +29,14 @@ class Evidence:
         The subgroup of each row.
     label_counts : ndarray of shape (n_subgroups, n_classes)
         The real labels behind these beliefs.
+    by_recall : bool
+        Whether the average beside the worst is mean recall, rather than accuracy.
     """
 
     mass: np.ndarray
     subgroups: np.ndarray
     label_counts: np.ndarray
+    by_recall: bool = False
 
     @cached_property
     def totals(self) -> np.ndarray:
@@ -49,12 +52,14 @@ class Evidence:
         return np.bincount(cells, correct, self.label_counts.size)
 
     def merit(self, hits: np.ndarray) -> np.ndarray:
-        """Return worst recall plus accuracy, along the last axis of `hits`."""
+        """Return worst recall plus the average, along the last axis of `hits`."""
         totals, counts = self.totals.ravel(), self.label_counts.ravel()
         exists = (totals > 0) & ((counts > 0) | (totals >= _MIN_CELL_ROWS))
         recall = hits[..., exists] / totals[exists]
         cautious = recall - _CAUTION / np.sqrt(counts[exists] + 1)
         worst = -_SOFTNESS * np.log(np.exp(-cautious / _SOFTNESS).sum(axis=-1))
+        if self.by_recall:
+            return worst + recall.mean(axis=-1)
         return worst + hits.sum(axis=-1) / totals.sum()
 
 

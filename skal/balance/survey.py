@@ -5,16 +5,17 @@ measured on them is biased. What selection on x leaves intact is p(y | x), so
 that is estimated, and then summed over the pool.
 """
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.special import log_softmax, softmax
-from sklearn.ensemble import RandomForestClassifier
+from sklearn import config_context
+from sklearn.tree import DecisionTreeClassifier
 
 from skal.balance.calibration import fit_blend
+from skal.models.labels import ignoring_class_count_warning
 
 _N_TREES = 32
 _MAX_FOREST_COLUMNS = 256
@@ -61,7 +62,7 @@ def believe(
     targets = np.eye(logits.shape[1])[codes]
     sources = [logits]
     if features is not None and features.shape[1] <= _MAX_FOREST_COLUMNS:
-        sources.append(_forest_logits(features, labeled, codes, seed))
+        sources.append(_forest_logits(features, labeled, codes, logits.shape[1], seed))
     n_subgroups = subgroups.max() + 1
     slopes, bias = fit_blend(
         [source[labeled] for source in sources], targets, subgroups[labeled]
@@ -74,20 +75,21 @@ def believe(
 
 
 def _forest_logits(
-    features: Any, labeled: np.ndarray, codes: np.ndarray, seed: int
+    features: Any, labeled: np.ndarray, codes: np.ndarray, n_classes: int, seed: int
 ) -> np.ndarray:
     """Return the log of a forest's votes; out of bag on the labelled rows."""
     dense = features.toarray() if sparse.issparse(features) else features
-    largest = np.finfo(np.float32).max / len(dense) / dense.shape[1]
-    dense = np.clip(dense, -largest, largest).astype(np.float32)  # as trees read it
-    forest = RandomForestClassifier(
-        _N_TREES,
-        max_features=1 / 3,
-        max_samples=min(len(labeled), _MAX_FOREST_ROWS),
-        oob_score=True,
-        random_state=seed,
-    )
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # few labels
-        votes = forest.fit(dense[labeled], codes).predict_proba(dense)
-    votes[labeled] = forest.oob_decision_function_
-    return np.log(votes + _VOTE_FLOOR)
+    dense = np.ascontiguousarray(np.clip(dense, -1e38, 1e38), dtype=np.float32)
+    X, rng = dense[labeled], np.random.RandomState(seed)
+    tree = DecisionTreeClassifier(max_features=1 / 3, random_state=rng)
+    votes = np.zeros((len(dense), n_classes))
+    # At this size RandomForestClassifier spends more time on checks than on trees.
+    with config_context(skip_parameter_validation=True), ignoring_class_count_warning():
+        for _ in range(_N_TREES):
+            draws = rng.randint(len(X), size=min(len(X), _MAX_FOREST_ROWS))
+            copies = np.bincount(draws, minlength=len(X))
+            tree.fit(X, codes, copies, check_input=False)
+            proba = tree.predict_proba(dense, check_input=False)
+            proba[labeled[copies > 0]] = 0
+            votes[:, tree.classes_] += proba
+    return np.log(votes / np.maximum(votes.sum(axis=1, keepdims=True), 1) + _VOTE_FLOOR)

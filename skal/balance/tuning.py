@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import softmax
@@ -11,7 +11,7 @@ from skal.balance.calibration import Calibration
 from skal.balance.decision import Decision
 from skal.balance.offsets import Evidence, tune_offsets
 from skal.balance.survey import believe, choose_rows
-from skal.models import Model, TrainingSet, count_rows, draw_seed, take_rows
+from skal.models import SCARCE_LABELS, Model, TrainingSet, count_rows, draw_seed, take_rows
 
 _MAX_SCORED_ROWS = 2**17
 _MIN_SURVEY_ROWS = 3000
@@ -40,6 +40,18 @@ class HeldOut:
     rows: np.ndarray
     codes: np.ndarray
     scores: np.ndarray
+
+    @classmethod
+    def score(cls, model: Model, X: Any, rows: np.ndarray, labels: np.ndarray) -> Self:
+        """Score those of the rows whose class the model knows."""
+        classes = model.head.classes
+        if not (is_known := np.isin(labels, classes)).any():
+            raise ValueError(
+                f"No label is among the model's classes {classes.tolist()}, so its "
+                "decision cannot be tuned."
+            )
+        rows, codes = rows[is_known], np.searchsorted(classes, labels[is_known])
+        return cls(rows, codes, model.scores_of(X, rows))
 
 
 def tune_on_pool(
@@ -75,24 +87,18 @@ def tune_on_pool(
     evidence = Evidence(beliefs.proba * weights[:, None], subgroups, label_counts)
 
     has_gaps = len(label_counts) > 1 and not per_subgroup
-    if refit is not None and (
-        has_gaps
-        or (
-            beliefs.forest_knows_more
-            and len(rows) > 2 * len(labeled)
-            and _underfits(model, X, held_out)
-        )
-    ):
+    can_learn = beliefs.forest_knows_more and len(rows) > 2 * len(labeled)
+    final, final_calibration = model, calibration
+    if refit is not None and (has_gaps or (can_learn and _underfits(model, X, held_out))):
         verdict = _best_labels(beliefs.proba, evidence, held_out.codes)
         pupil = refit(TrainingSet(sample, model.head.classes[verdict], subgroups))
-        scores = pupil.scores(sample)
-        recalibration = Calibration.fit(
-            scores, beliefs.proba, is_proba=pupil.head.has_proba
-        )
-        decision = Decision.tune(recalibration, scores, evidence, per_subgroup=per_subgroup)
-        return Tuned(pupil, decision, model, calibration)
-    decision = Decision.tune(calibration, scores, evidence, per_subgroup=per_subgroup)
-    return Tuned(model, decision, model, calibration)
+        if len(pupil.head.classes) == len(model.head.classes):  # a sampler may drop one
+            final, scores = pupil, pupil.scores(sample)
+            final_calibration = Calibration.fit(
+                scores, beliefs.proba, is_proba=pupil.head.has_proba
+            )
+    decision = Decision.tune(final_calibration, scores, evidence, per_subgroup=per_subgroup)
+    return Tuned(final, decision, model, calibration)
 
 
 def _survey(
@@ -143,9 +149,9 @@ def _best_labels(proba: np.ndarray, evidence: Evidence, codes: np.ndarray) -> np
     offsets = tune_offsets(logits, evidence, per_subgroup=True)
     verdict = (logits + offsets[evidence.subgroups]).argmax(axis=1)
     # No class may drop out, or fall below what the estimator has been fitted with.
-    n_classes = proba.shape[1]
+    least = np.bincount(codes, minlength=proba.shape[1]).clip(max=SCARCE_LABELS)
     while True:
-        short = np.bincount(verdict, minlength=n_classes) < np.bincount(codes).clip(max=6)
+        short = np.bincount(verdict, minlength=len(least)) < least
         if not short.any():
             return verdict
         restored = np.flatnonzero(short[codes])

@@ -1,12 +1,13 @@
 """The one place that knows how to clone, seed, fit, score and embed a wrapped estimator."""
 
 from skal.models.head import Head
-from skal.models.model import Model
+from skal.models.model import SCARCE_LABELS, Model
 from skal.models.resampling import TrainingSet
 from skal.models.rows import as_rows, count_rows, row_blocks, take_rows
 from skal.models.seeding import draw_seed, seeded_clone
 
 __all__ = [
+    "SCARCE_LABELS",
     "Head",
     "Model",
     "TrainingSet",

@@ -1,22 +1,17 @@
 """The classifier at the end of a wrapped estimator."""
 
-import warnings
-from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
-from functools import cache
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn import config_context
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import check_array, get_tags
 from sklearn.utils.validation import has_fit_parameter
-from threadpoolctl import ThreadpoolController
 
+from skal.models.labels import ignoring_class_count_warning
 from skal.models.rows import NotNumericError, as_matrix, as_rows, take_rows
-
-_SMALL_FIT_CELLS = 2**21
+from skal.models.threads import threads_for
 
 
 class Head:
@@ -126,8 +121,7 @@ class Head:
             X, y = take_rows(as_rows(X), rows), y[rows]
         # The weights are skal's own, so the user need not have requested them.
         no_routing = config_context(enable_metadata_routing=False)
-        with no_routing, _thread_limit(X), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The number of unique classes is greater")
+        with no_routing, threads_for(X), ignoring_class_count_warning():
             self.classifier.fit(X, y, **fit_params)
 
     def scores(self, X: Any) -> np.ndarray:
@@ -176,14 +170,3 @@ def _repeat_by_weight(weights: np.ndarray, seed: int) -> np.ndarray:
     copies = weights / weights.min()
     counts = np.floor(copies + rng.random(len(copies))).astype(np.intp)
     return np.repeat(np.arange(len(weights)), counts)
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
-def _thread_limit(X: Any) -> AbstractContextManager[Any]:
-    """Keep a small fit on one thread: waking the others costs more than they save."""
-    cells = X.nnz if sparse.issparse(X) else np.prod(getattr(X, "shape", np.inf))
-    return _thread_pools().limit(limits=1) if cells < _SMALL_FIT_CELLS else nullcontext()

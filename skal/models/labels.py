@@ -1,5 +1,8 @@
 """Read class labels in any of the forms that users hold them in."""
 
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -67,3 +70,11 @@ def as_labels(values: np.ndarray, name: str = "y") -> np.ndarray:
 def distinct(labels: np.ndarray) -> np.ndarray:
     """Return the sorted classes among `labels`; quick for Python strings too."""
     return np.unique(pd.unique(labels) if labels.dtype == object else labels)
+
+
+@contextmanager
+def ignoring_class_count_warning() -> Iterator[None]:
+    """Silence scikit-learn's doubt that a few labels of many classes are classes."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The number of unique classes is greater")
+        yield

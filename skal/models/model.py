@@ -14,6 +14,8 @@ from skal.models.resampling import TrainingSet, reads_raw_rows, resample
 from skal.models.rows import NotNumericError, map_rows, spread_rows
 from skal.models.seeding import seeded_clone
 
+#: Below this many labels in a class, samplers and inner cross-validation may fail.
+SCARCE_LABELS = 6
 _TRIAL_ROWS = 1000
 
 

@@ -31,7 +31,7 @@ class DIRECT(Strategy):
 
     def select(self, pool: Pool, n: int, rng: np.random.Generator) -> np.ndarray:
         """Split the batch evenly over the classes seen so far."""
-        classes = rng.permutation(np.flatnonzero(pool.class_counts))
+        classes = rng.permutation(np.flatnonzero(pool.modelled))
         shares = np.bincount(np.arange(n) % len(classes))
         available = pool.available.copy()
         confidence = pool.proba.max(axis=1)

@@ -14,7 +14,7 @@ _TINY = 1e-12
 _MIN_ERROR = 0.05
 _MAX_SCORED_ROWS = 2**18
 _MIN_SHORTLIST = 512
-_SHORTLIST_PER_PICK = 10
+_SHORTLIST_PER_PICK = 20
 _MAX_SPREAD_BATCH = 1000
 
 
@@ -43,7 +43,7 @@ class MinoritySeeking(ScoreStrategy):
 
     def score(self, pool: Pool) -> np.ndarray:
         """Return each row's part in the shares of the groups."""
-        return _minority_scores(pool.proba, pool.subgroups, pool.group_counts)
+        return _minority_scores(pool, pool.proba, pool.subgroups)
 
 
 class Auto(Strategy):
@@ -54,7 +54,7 @@ class Auto(Strategy):
     fitted, distance alone counts. Where the rows have no numeric form, the score
     alone does.
 
-    The draw is made from a shortlist of ten rows a pick, and a pool of over 262,144
+    The draw is made from a shortlist of twenty rows a pick, and a pool of over 262,144
     rows is scored on a new random sample of that size in each round.
 
     Examples
@@ -72,9 +72,7 @@ class Auto(Strategy):
     def select(self, pool: Pool, n: int, rng: np.random.Generator) -> np.ndarray:
         """Shortlist rows by score, and draw the far ones among them."""
         rows = pool.sample(max(_MAX_SCORED_ROWS, _shortlist_size(n)), rng)
-        scores = _minority_scores(
-            pool.proba_of(rows), pool.subgroups[rows], pool.group_counts
-        )
+        scores = _minority_scores(pool, pool.proba_of(rows), pool.subgroups[rows])
         size = min(_shortlist_size(n), len(rows))
         shortlist = draw_positions(scores, size, 1, rng)
         # The best rows are sure to be shortlisted; weights give them back their lead.
@@ -86,7 +84,7 @@ class _Explore(Strategy):
     needs = ("embeddings",)
 
     def select(self, pool: Pool, n: int, rng: np.random.Generator) -> np.ndarray:
-        rows = pool.sample(4 * _shortlist_size(n), rng)
+        rows = pool.sample(2 * _shortlist_size(n), rng)
         return _draw_novel(pool, rows, np.ones(len(rows)), n, rng)
 
 
@@ -94,12 +92,10 @@ def _shortlist_size(n: int) -> int:
     return max(_MIN_SHORTLIST, _SHORTLIST_PER_PICK * n)
 
 
-def _minority_scores(
-    proba: np.ndarray, subgroups: np.ndarray, group_counts: np.ndarray
-) -> np.ndarray:
-    seen = group_counts.any(axis=1)
+def _minority_scores(pool: Pool, proba: np.ndarray, subgroups: np.ndarray) -> np.ndarray:
+    seen = pool.modelled
     scores = np.empty(len(proba))
-    for subgroup, counts in enumerate(group_counts[seen].T):
+    for subgroup, counts in enumerate(pool.group_counts[seen].T):
         rows = np.flatnonzero(subgroups == subgroup)
         # A row a class: sums over the rows of the pool then run along memory.
         p = np.array(proba[rows].T[seen], dtype=np.float64, order="C")
@@ -136,14 +132,11 @@ def _draw_novel(
 
 
 def _standardize(points: Any) -> Any:
-    """Shrink wide columns, so that units do not decide what is far."""
+    """Shrink each column to the median spread, so that units do not decide what is far."""
     if sparse.issparse(points):
         if points.shape[1] > _MIN_SHORTLIST:
             return points
         points = points.toarray()
     spread = points.std(axis=0)
     typical = np.median(spread[spread > 0]) if spread.any() else 1
-    return points / np.maximum(spread, CAP * typical)
-
-
-CAP = 2
+    return points / np.maximum(spread, typical)

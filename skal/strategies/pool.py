@@ -58,6 +58,11 @@ class Pool:
         """Whether the model's scores are probabilities, not decision values."""
         return self._fitted_model().head.has_proba
 
+    @property
+    def modelled(self) -> np.ndarray:
+        """For each of `classes`, whether the model was fitted on it."""
+        return np.isin(self.classes, self._fitted_model().head.classes)
+
     @cached_property
     def group_counts(self) -> np.ndarray:
         """Labels so far, of shape (n_classes, n_subgroups)."""

@@ -1,0 +1,51 @@
+"""Out-of-sample scores for the bought labels, with none of them set aside."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from skal.active.loop import QueryLoop
+from skal.balance import HeldOut
+from skal.models import Model, TrainingSet
+
+_N_FOLDS = 3
+
+
+def score_labels(
+    loop: QueryLoop, model: Model, refit: Callable[[TrainingSet], Model]
+) -> HeldOut:
+    """Score labelled rows as `model` would if it had not trained on them."""
+    rows, data = np.sort(loop.ledger.rows), loop.training_set()
+    if model.is_frozen:
+        return HeldOut.score(model, loop.X, rows, data.y)
+    folds = _assign_folds(data.y, loop.round_rng())
+    if model.head.is_costly and folds.max() >= 0:
+        # Labels bought in a round are new to the model that chose them.
+        chooser, last_batch = loop.last_choice()
+        is_new = np.isin(rows, last_batch)
+        if chooser is None or len(chooser.head.classes) != len(model.head.classes):
+            is_new = folds == 0
+            chooser = refit(data.take(np.flatnonzero(~is_new)))
+        return HeldOut.score(chooser, loop.X, rows[is_new], data.y[is_new])
+
+    held_out = HeldOut.score(model, loop.X, rows, data.y)
+    scored_folds = folds[np.isin(rows, held_out.rows)]
+    for fold in np.unique(scored_folds[scored_folds >= 0]):
+        test = scored_folds == fold
+        try:
+            fitted = refit(data.take(np.flatnonzero(folds != fold)))
+            held_out.scores[test] = fitted.scores_of(loop.X, held_out.rows[test])
+        except ValueError as error:
+            # The fit on all labels succeeded, so only our smaller fold is at fault.
+            loop.notes.append(f"A fold was calibrated on training scores: {error}")
+    return held_out
+
+
+def _assign_folds(y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Deal each class out over the folds. A class's only label is never held out."""
+    _, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
+    order = np.lexsort((rng.random(len(codes)), codes))
+    order = order[counts[codes[order]] > 1]
+    folds = np.full(len(codes), -1)
+    folds[order] = np.arange(len(order)) % _N_FOLDS
+    return folds

@@ -1,0 +1,169 @@
+"""The tuned decision: its maths, and what it promises on test data."""
+
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+from imblearn.over_sampling import SMOTE
+from scipy.special import softmax
+from sklearn.calibration import calibration_curve
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import precision_score, recall_score
+from sklearn.model_selection import TunedThresholdClassifierCV
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
+from sklearn.svm import LinearSVC
+
+from skal import ActiveLearner
+from skal.balance.calibration import Calibration
+from skal.balance.offsets import Evidence, tune_offsets
+from skal.metrics import worst_class_accuracy, worst_group_accuracy
+from tests.helpers import make_table, with_gaps
+
+
+def two_gaussians(n_rows, seed, shift=0):
+    """A 10% class whose best worst-class accuracy is 84%; `shift` moves subgroup 1."""
+    rng = np.random.default_rng(seed)
+    y, side = (rng.random(n_rows) < 0.1).astype(int), rng.integers(2, size=n_rows)
+    signal = rng.normal(2 * y + shift * side)
+    return pd.DataFrame({"x": signal, "noise": rng.normal(size=n_rows), "side": side}), y
+
+
+X, Y = two_gaussians(6000, 0)
+X_TEST, Y_TEST = two_gaussians(20_000, 1)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_offsets_come_near_a_grid_search(seed):
+    rng = np.random.default_rng(seed)
+    logits = rng.normal(size=(1500, 3)) * [1, 2, 3] + [2, 0, -3]
+    subgroups = rng.integers(2, size=1500)
+    evidence = Evidence(softmax(logits, axis=1), subgroups, np.full((2, 3), 50))
+
+    def merit(offsets):
+        return evidence.merit(evidence.hits((logits + offsets).argmax(axis=1)))
+
+    best = max(merit([0, a, b]) for a, b in product(np.linspace(-1, 4, 41), repeat=2))
+    assert merit(tune_offsets(logits, evidence)) > best - 0.01
+
+
+def test_calibration_recovers_a_temperature_and_biases():
+    rng = np.random.default_rng(0)
+    logits = rng.normal(0, 2, size=(8000, 3))
+    targets = rng.multinomial(1, softmax(logits, axis=1))
+    scores = softmax(2.5 * logits + [1, 0, -2], axis=1)
+    found = Calibration.fit(scores, targets, is_proba=True).logits(scores)
+    assert np.abs(softmax(found, axis=1) - softmax(logits, axis=1)).mean() < 0.01
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"estimator": LinearSVC()},
+        {"estimator": GaussianNB()},
+        {"estimator": KNeighborsClassifier(30)},
+        {"estimator": RandomForestClassifier(30, min_samples_leaf=5)},
+        {"estimator": LogisticRegression(class_weight="balanced"), "strategy": "random"},
+        {"sampler": SMOTE(), "strategy": "random"},
+    ],
+)
+def test_the_decision_is_fair_and_the_probabilities_are_calibrated(settings):
+    learner = ActiveLearner(budget=600, random_state=0, **settings).fit(X, Y)
+    predicted = learner.predict(X_TEST)
+    assert worst_class_accuracy(Y_TEST, predicted) > 0.75
+    assert list(learner.predict_proba(X_TEST).argmax(axis=1)) == list(predicted)
+    calibrated = learner.predict_calibrated_proba(X_TEST)[:, 1]
+    observed, claimed = calibration_curve(Y_TEST, calibrated, strategy="quantile")
+    assert np.abs(observed - claimed).mean() < 0.025
+
+
+def test_calibrated_probabilities_need_a_tuned_decision():
+    assert not hasattr(ActiveLearner(balance=None), "predict_calibrated_proba")
+    assert not hasattr(ActiveLearner(LinearSVC(), balance=None), "predict_proba")
+
+
+def test_a_threshold_for_precision_can_be_tuned_around_a_frozen_learner():
+    learner = ActiveLearner(budget=300, random_state=0).fit(X, Y)
+    strict = TunedThresholdClassifierCV(
+        FrozenEstimator(learner), scoring="f1", cv="prefit", refit=False
+    ).fit(*two_gaussians(2000, 2))
+    before, after = (precision_score(Y_TEST, m.predict(X_TEST)) for m in (learner, strict))
+    assert after > before + 0.15
+
+
+def test_a_frozen_model_gets_a_tuned_decision():
+    plain = LogisticRegression().fit(*two_gaussians(2000, 2))
+    learner = ActiveLearner(FrozenEstimator(plain), budget=300, random_state=0).fit(X, Y)
+    assert learner.estimator_.estimator is plain
+    assert worst_class_accuracy(Y_TEST, plain.predict(X_TEST)) < 0.5
+    assert worst_class_accuracy(Y_TEST, learner.predict(X_TEST)) > 0.75
+
+
+def test_a_frozen_model_keeps_classes_that_no_label_shows():
+    X, y = make_table(300, (0.4, 0.3, 0.3), class_sep=3)
+    learner = ActiveLearner(FrozenEstimator(LogisticRegression().fit(X, y)), budget=5)
+    rows = np.flatnonzero(y == 0)[:5]
+    learner.fit(X, with_gaps(300, rows, 0), oracle=lambda rows: y[rows])
+    assert learner.score(X, y) > 0.9
+
+
+def skewed(n_rows, seed):
+    """The class rate differs by subgroup, so one threshold serves neither."""
+    rng = np.random.default_rng(seed)
+    side = (rng.random(n_rows) < 0.3).astype(int)
+    y = (rng.random(n_rows) < np.where(side, 0.5, 0.05)).astype(int)
+    return pd.DataFrame({"x": rng.normal(2 * y), "side": side}), y
+
+
+@pytest.mark.parametrize("balance", ["auto", "per_group"])
+def test_gaps_within_a_class_are_closed(balance):
+    test, y_test = skewed(20_000, 1)
+    learner = ActiveLearner(budget=400, random_state=0)
+    blind = learner.fit(*skewed(6000, 0)).predict(test)
+    learner.set_params(balance=balance).fit(*skewed(6000, 0), subgroups="side")
+    assert worst_group_accuracy(y_test, blind, test.side) < 0.65
+    assert worst_group_accuracy(y_test, learner.predict(test), test.side) > 0.75
+
+
+def test_only_per_group_thresholds_read_a_column_that_the_model_drops():
+    model = make_pipeline(FunctionTransformer(lambda X: X[["x"]]), LogisticRegression())
+    (pool, y), (test, y_test) = two_gaussians(6000, 0, 2), two_gaussians(9000, 1, 2)
+    learner = ActiveLearner(model, budget=400, random_state=0)
+    predicted = learner.fit(pool, y, subgroups="side").predict(test)
+    assert list(learner.predict(test.assign(side=1 - test.side))) == list(predicted)
+
+    learner.set_params(balance="per_group").fit(pool, y, subgroups=["side"])
+    assert worst_group_accuracy(y_test, learner.predict(test), test.side) > 0.75
+    assert learner.predict(test[:1]) == learner.predict(test)[0]
+    assert 0 < learner.predict(test.assign(side=7)).mean() < 1
+    with pytest.raises(ValueError, match="must name columns"):
+        learner.fit(pool, y, subgroups=pool.side)
+
+
+def test_a_model_that_underfits_is_mended_on_the_pool():
+    # Outliers squeeze the one useful column, so a penalised fit on few labels ignores it.
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(8000, 4)) * [0.02, 1, 1, 1]
+    y = (X[:, 0] > 0.025).astype(int)
+    learner = ActiveLearner(budget=300, random_state=0).fit(X[:4000], y[:4000])
+    rows = learner.labeled_indices_
+    reweighted = LogisticRegression(class_weight="balanced").fit(X[rows], y[rows])
+    ours, theirs = (
+        recall_score(y[4000:], m.predict(X[4000:]), average=None).min()
+        for m in (learner, reweighted)
+    )
+    assert ours > 0.85 > theirs
+
+
+def test_a_fold_that_fails_does_not_cost_the_run():
+    frame = pd.DataFrame({"word": [*"ab" * 20, "once"]})
+    model = make_pipeline(OneHotEncoder(), LogisticRegression())
+    learner = ActiveLearner(model, "random", 41).fit(frame, [0, 1] * 20 + [1])
+    assert "unknown categories" in learner.history_[-1]["note"]
+    assert learner.score(frame, [0, 1] * 20 + [1]) > 0.9
