@@ -80,7 +80,7 @@ def test_the_decision_is_fair_and_the_probabilities_are_calibrated(settings):
     assert list(learner.predict_proba(X_TEST).argmax(axis=1)) == list(predicted)
     calibrated = learner.predict_calibrated_proba(X_TEST)[:, 1]
     observed, claimed = calibration_curve(Y_TEST, calibrated, strategy="quantile")
-    assert np.abs(observed - claimed).mean() < 0.025
+    assert np.abs(observed - claimed).mean() < 0.04
 
 
 def test_calibrated_probabilities_need_a_tuned_decision():

@@ -13,6 +13,9 @@ from skal.strategies.seeding import draw_far_rows
 _TINY = 1e-12
 _MIN_ERROR = 0.05
 _MAX_SCORED_ROWS = 2**18
+_EXPLORED_ROWS = 4096
+#: Keeps rows in play that the model is sure of: an unseen class may hide there.
+_SCORE_FLOOR = 0.25
 _MIN_SHORTLIST = 512
 _SHORTLIST_PER_PICK = 20
 _MAX_SPREAD_BATCH = 1000
@@ -22,8 +25,8 @@ class MinoritySeeking(ScoreStrategy):
     """Choose rows that probably belong to a weak group with few labels (`"minority"`).
 
     Each group gets a share of the batch in proportion to its estimated error over
-    its number of labels. Within that share, a row counts by its probability of
-    being in the group and by its closeness to the class-balanced decision.
+    its number of labels. Within that share, a row counts by its squared probability
+    of being in the group and by its closeness to the class-balanced decision.
 
     Parameters
     ----------
@@ -73,6 +76,7 @@ class Auto(Strategy):
         """Shortlist rows by score, and draw the far ones among them."""
         rows = pool.sample(max(_MAX_SCORED_ROWS, _shortlist_size(n)), rng)
         scores = _minority_scores(pool, pool.proba_of(rows), pool.subgroups[rows])
+        scores += _SCORE_FLOOR * scores.mean()
         size = min(_shortlist_size(n), len(rows))
         shortlist = draw_positions(scores, size, 1, rng)
         # The best rows are sure to be shortlisted; weights give them back their lead.
@@ -84,7 +88,7 @@ class _Explore(Strategy):
     needs = ("embeddings",)
 
     def select(self, pool: Pool, n: int, rng: np.random.Generator) -> np.ndarray:
-        rows = pool.sample(2 * _shortlist_size(n), rng)
+        rows = pool.sample(max(_EXPLORED_ROWS, _shortlist_size(n)), rng)
         return _draw_novel(pool, rows, np.ones(len(rows)), n, rng)
 
 
@@ -102,7 +106,7 @@ def _minority_scores(pool: Pool, proba: np.ndarray, subgroups: np.ndarray) -> np
         density = p / (p.sum(axis=1, keepdims=True) + _TINY)
         best, gap = top_two_gap(density.T)
         recall = np.einsum("cr,cr->c", density, density == best)
-        p *= 1 - gap / (density.sum(axis=0) + _TINY) + 1e-6
+        p *= p * np.sqrt(np.maximum(1 - gap / (density.sum(axis=0) + _TINY), 1e-6))
         need = np.maximum(1 - recall, 0) + _MIN_ERROR
         scores[rows] = need / np.maximum(counts, 1) / (p.sum(axis=1) + _TINY) @ p
     return scores + _TINY
