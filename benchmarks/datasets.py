@@ -1,11 +1,14 @@
-"""The tables, and the protocol that all table benchmarks share."""
+"""The data sets, and how each is split and encoded."""
 
-from dataclasses import dataclass
+import io
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from joblib import Memory
+from PIL import Image
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
@@ -13,6 +16,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+PRETRAINED = "timm/resnet18.a1_in1k"
 #: Each table, with the column that holds its subgroups.
 TABLES = {
     "adult": "sex",
@@ -88,3 +92,38 @@ def load_text(folder: Path, name: str, seed: int, max_pool: int = 12_000) -> Spl
 
 def load(folder: Path, name: str, seed: int, max_pool: int = 12_000) -> Split:
     return (load_table if name in TABLES else load_text)(folder, name, seed, max_pool)
+
+
+def load_cifar(folder: Path, name: str = "cifar10") -> Split:
+    """Return uint8 images of shape (n, 32, 32, 3)."""
+    frame = pd.read_parquet(folder / "images" / f"{name}.parquet")
+    X = np.stack([Image.open(io.BytesIO(data)).convert("RGB") for data in frame.image])
+    y, is_test = frame.label.to_numpy(), (frame.split == "test").to_numpy()
+    return Split(X[~is_test], y[~is_test], None, X[is_test], y[is_test], None)
+
+
+@Memory("build/cache", verbose=0).cache
+def load_cifar_features(folder: Path, name: str = "cifar10") -> Split:
+    """Return standardised features of a pretrained ResNet-18 at 128 pixels."""
+    from skal.nets import ResNetClassifier
+
+    split = load_cifar(folder, name)
+    net = ResNetClassifier(weights=PRETRAINED, frozen=True, image_size=128, max_epochs=0)
+    net.fit(split.X, split.y)
+    X, X_test = (
+        np.concatenate([batch.cpu() for batch, _ in net.get_iterator(net.get_dataset(X))])
+        for X in (split.X, split.X_test)
+    )
+    scaler = StandardScaler().fit(X)
+    return replace(split, X=scaler.transform(X), X_test=scaler.transform(X_test))
+
+
+def step_imbalanced(split: Split, classes, share: float, seed: int) -> Split:
+    """Keep only a share of the pool's rows of these classes; the test set stays whole."""
+    rng, keep = np.random.default_rng(seed), np.ones(len(split.y), dtype=bool)
+    for label in classes:
+        rows = rng.permutation(np.flatnonzero(split.y == label))
+        keep[rows[round(share * len(rows)) :]] = False
+    rows = np.flatnonzero(keep)
+    subgroups = None if split.subgroups is None else split.subgroups[rows]
+    return replace(split, X=split.X[rows], y=split.y[rows], subgroups=subgroups)

@@ -10,6 +10,9 @@ from sklearn.utils._param_validation import (
     RealNotInt,
     StrOptions,
 )
+from sklearn.utils._param_validation import (
+    validate_parameter_constraints as check_constraints,
+)
 from sklearn.utils.validation import _num_samples as num_samples
 
 __all__ = [
@@ -18,6 +21,7 @@ __all__ = [
     "InvalidParameterError",
     "RealNotInt",
     "StrOptions",
+    "check_constraints",
     "check_parameters",
     "num_samples",
     "safe_indexing",

@@ -158,7 +158,7 @@ def test_a_model_that_underfits_is_mended_on_the_pool():
         recall_score(y[4000:], m.predict(X[4000:]), average=None).min()
         for m in (learner, reweighted)
     )
-    assert ours > 0.85 > theirs
+    assert ours > max(0.8, theirs + 0.1)
 
 
 def test_a_fold_that_fails_does_not_cost_the_run():

@@ -68,6 +68,9 @@ class ActiveLearner(BalancedClassifier):
         `StablePredictions()`.
     classes : array-like, default=None
         All possible labels. Any other is then refused.
+    embedding_layer : str, default=None
+        For a skorch net, the submodule whose output strategies measure distances on.
+        None is the input of its last linear layer.
     n_jobs : int, default=None
         The number of joblib workers that score the pool.
     verbose : int or bool, default=0
@@ -131,6 +134,7 @@ class ActiveLearner(BalancedClassifier):
         "refit": [StrOptions({"scratch", "warm"})],
         "stopping": [StrOptions({"stable"}), callable, None],
         "classes": ["array-like", None],
+        "embedding_layer": [str, None],
         "n_jobs": [Interval(Integral, None, -1, closed="right"), _COUNT, None],
         "verbose": ["verbose"],
         "random_state": ["random_state"],
@@ -150,6 +154,7 @@ class ActiveLearner(BalancedClassifier):
         refit: str = "scratch",
         stopping: Any = None,
         classes: Any = None,
+        embedding_layer: str | None = None,
         n_jobs: int | None = None,
         verbose: int = 0,
         random_state: Any = None,
@@ -165,6 +170,7 @@ class ActiveLearner(BalancedClassifier):
         self.refit = refit
         self.stopping = stopping
         self.classes = classes
+        self.embedding_layer = embedding_layer
         self.n_jobs = n_jobs
         self.verbose = verbose
         self.random_state = random_state
@@ -203,7 +209,7 @@ class ActiveLearner(BalancedClassifier):
         if oracle is not None or "embeddings" in loop.strategy.needs:
             loop.check_input()
 
-        self._start_fit(loop.X)
+        self._start_fit(as_rows(X))
         self.history_: list[dict[str, Any]] = []
         self.termination_condition_ = "error"
         try:
@@ -220,11 +226,11 @@ class ActiveLearner(BalancedClassifier):
         if not (n_rows := count_rows(X)):
             raise ValueError("X has no rows.")
         seed = draw_seed(self.random_state)
-        model = Model(self._template(), seed)
+        model = Model(self._template(), seed, layer=self.embedding_layer)
         model.check()
         strategy = self.strategy
         loop = QueryLoop(
-            X,
+            model.open_pool(X),
             self._read_subgroups(subgroups, X),
             Ledger(self.classes),
             model,

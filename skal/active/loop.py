@@ -65,7 +65,7 @@ class QueryLoop:
         features = self.model.trial_features(self.X)
         if features is None:
             return
-        self.model.head.check_input(features)
+        self.fresh_model().head.check_input(features)
         if "embeddings" in self.strategy.needs and self.model.can_embed_unlabeled:
             self.model.head.embed(features)
 
@@ -95,7 +95,7 @@ class QueryLoop:
 
     def fresh_model(self) -> Model:
         """Return an unfitted model, seeded for the current number of labels."""
-        return self.model.fresh(draw_seed(self.round_rng()))
+        return self.model.fresh(draw_seed(self.round_rng()), self.ledger.classes)
 
     @property
     def warm_start(self) -> Model | None:
@@ -138,7 +138,7 @@ class QueryLoop:
             model.fit_head(prepared, start=self.warm_start)
             if self.ledger.seen_counts.min() < SCARCE_LABELS:
                 # Nearest neighbours only complain of too few rows when they predict.
-                model.head.classifier.predict(prepared.take(np.arange(1)).X)
+                model.head.predict(prepared.take(np.arange(1)).X)
         except ValueError as error:
             if not self.excuses(error):
                 raise

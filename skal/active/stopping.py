@@ -80,7 +80,8 @@ class StablePredictions(BaseEstimator):
         return len(recent) > self.n_rounds and all(
             self._agree(before == label, after == label)
             for before, after in pairwise(recent)
-            for label in progress.estimator.classes_
+            for label, count in progress.history[-1]["class_counts"].items()
+            if count
         )
 
     def _agree(self, before: np.ndarray, after: np.ndarray) -> bool:

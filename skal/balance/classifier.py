@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from skal.balance.tuning import Tuned
 from skal.metrics.subgroups import Subgroups, read_subgroups
 from skal.models import Model, as_rows, count_rows
+from skal.models.rows import is_lazy
 
 _SCORE_METHODS = ("predict_proba", "decision_function")
 
@@ -154,7 +155,7 @@ class BalancedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         """Forget the last fit, and note the columns of X if it has any."""
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
-        if not isinstance(X, dict):
+        if not isinstance(X, dict) and not is_lazy(X):
             validate_data(self, X, skip_check_array=True)
 
     def _set_model(self, model: Model, tuned: Tuned | None, subgroups: Subgroups) -> None:

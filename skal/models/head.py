@@ -4,6 +4,7 @@ from copy import deepcopy
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 from sklearn import config_context
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import check_array, get_tags
@@ -11,6 +12,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from skal.models.labels import ignoring_class_count_warning
 from skal.models.rows import NotNumericError, as_matrix, as_rows, take_rows
+from skal.models.selection import Selection
 from skal.models.threads import threads_for
 
 
@@ -22,12 +24,21 @@ class Head:
 
     #: Whether the embedding is learnt, rather than the classifier's input.
     learns_embedding = False
-    #: Whether a fit is too slow to be repeated for cross-validation.
-    is_costly = False
+    #: Whether batches are selected inside the classifier's own loop, by `fit_selecting`.
+    selects_in_training = False
 
-    def __init__(self, classifier: Any, seed: int) -> None:
+    def __init__(
+        self, classifier: Any, seed: int, known_classes: np.ndarray, layer: str | None
+    ) -> None:
         self.classifier = classifier
         self.seed = seed
+        self.known_classes = known_classes
+        self.layer = layer
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether a fit is too slow to be repeated for cross-validation."""
+        return False
 
     @property
     def classes(self) -> np.ndarray:
@@ -80,6 +91,10 @@ class Head:
         is_settled = hasattr(self.classifier, "predict")
         return hasattr(self.classifier if is_settled else type(self.classifier), method)
 
+    def open_pool(self, X: Any) -> Any:
+        """Return X in the form in which all fits of one run share it."""
+        return X
+
     def check_input(self, X: Any) -> None:
         """Refuse input that the classifier is known not to take."""
         # Only the tags of scikit-learn's own plain classifiers can be trusted.
@@ -113,16 +128,29 @@ class Head:
 
     def fit(self, X: Any, y: np.ndarray, weights: np.ndarray | None = None) -> None:
         """Fit in place; a classifier that takes no weights gets repeated rows."""
-        fit_params = {}
-        if weights is not None and self.takes_weights:
-            fit_params["sample_weight"] = weights
-        elif weights is not None:
-            rows = _repeat_by_weight(weights, self.seed)
-            X, y = take_rows(as_rows(X), rows), y[rows]
+        X, y, weights = self._weigh_or_repeat(X, y, weights)
+        fit_params = {} if weights is None else {"sample_weight": weights}
         # The weights are skal's own, so the user need not have requested them.
         no_routing = config_context(enable_metadata_routing=False)
         with no_routing, threads_for(X), ignoring_class_count_warning():
             self.classifier.fit(X, y, **fit_params)
+
+    def fit_selecting(self, X: Any, y: np.ndarray, selection: Selection) -> None:
+        """Train on the part of each large batch that `selection` chooses; nets only."""
+        raise NotImplementedError
+
+    def update(self, X: Any, y: np.ndarray) -> None:
+        """Learn from one more batch, through `partial_fit`."""
+        with ignoring_class_count_warning():
+            self.classifier.partial_fit(X, y, classes=self.known_classes)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the classifier's own predictions."""
+        return self.classifier.predict(X)
+
+    def as_proba(self, scores: np.ndarray) -> np.ndarray:
+        """Return probabilities as they are, or the softmax of decision values."""
+        return scores if self.has_proba else softmax(scores, axis=1)
 
     def scores(self, X: Any) -> np.ndarray:
         """Return probabilities or, failing those, decision values; a column a class."""
@@ -157,6 +185,14 @@ class Head:
     def scores_and_embeddings(self, X: Any) -> tuple[np.ndarray, Any]:
         """Return both outputs, from one pass where that is cheaper."""
         return self.scores(X), self.embed(X)
+
+    def _weigh_or_repeat(
+        self, X: Any, y: np.ndarray, weights: np.ndarray | None
+    ) -> tuple[Any, np.ndarray, np.ndarray | None]:
+        if weights is None or self.takes_weights:
+            return X, y, weights
+        rows = _repeat_by_weight(weights, self.seed)
+        return take_rows(as_rows(X), rows), y[rows], None
 
     def _predictors(self) -> list[Any]:
         nested = self.classifier.get_params(deep=True).values()

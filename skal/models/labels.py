@@ -30,6 +30,21 @@ def read_labels(y: Any, n_rows: int, name: str = "y") -> tuple[np.ndarray, np.nd
     return present, as_labels(column if present.all() else column[present], name)
 
 
+def read_complete_labels(y: Any, n_rows: int, name: str = "y") -> np.ndarray:
+    """Return the labels of a `y` that must have no gaps."""
+    if y is None:
+        raise ValueError(
+            f"This requires {name} to be passed, but the target {name} is None."
+        )
+    present, labels = read_labels(y, n_rows, name)
+    if not present.all():
+        raise ValueError(
+            f"{name} has gaps (None, NaN or NA) in {(~present).sum()} rows; every row "
+            "needs a label."
+        )
+    return labels
+
+
 def as_column(y: Any) -> np.ndarray:
     """Return `y` as an array in which gaps have not changed the type of the labels."""
     if isinstance(y, list | tuple):

@@ -1,5 +1,6 @@
 """A wrapped estimator, seen as preprocessing steps and a head."""
 
+import sys
 from dataclasses import replace
 from typing import Any, Self
 
@@ -26,12 +27,15 @@ class Model:
     samplers have run and handed to its last step, whatever the routing settings.
     """
 
-    def __init__(self, estimator: Any, seed: int) -> None:
+    def __init__(
+        self, estimator: Any, seed: int, classes: Any = (), layer: str | None = None
+    ) -> None:
         self.template = estimator
         self.estimator = seeded_clone(estimator, seed)
         *self.steps, last = _flatten(self.estimator)
         self.is_frozen = isinstance(last, FrozenEstimator)
-        self.head = Head(last.estimator if self.is_frozen else last, seed)
+        classifier = last.estimator if self.is_frozen else last
+        self.head = _head_class(classifier)(classifier, seed, np.asarray(classes), layer)
 
     @property
     def name(self) -> str:
@@ -48,9 +52,13 @@ class Model:
         """Whether `fit_unlabeled` is enough for the head's input to be an embedding."""
         return not self.head.learns_embedding and not self._has_supervised_step()
 
-    def fresh(self, seed: int) -> Self:
-        """Return an unfitted model of the same estimator."""
-        return type(self)(self.template, seed)
+    def fresh(self, seed: int, classes: Any = ()) -> Self:
+        """Return an unfitted model of the same estimator, for these known classes."""
+        return type(self)(self.template, seed, classes, self.head.layer)
+
+    def open_pool(self, X: Any) -> Any:
+        """Return X in the form in which all fits of one run share it."""
+        return X if self.steps else self.head.open_pool(X)
 
     def check(self) -> None:
         """Refuse an estimator that is no classifier, or has a bad parameter."""
@@ -64,6 +72,8 @@ class Model:
                 f"{self.name} takes a precomputed kernel or distance matrix, which "
                 "cannot be sliced by row. Give it features instead."
             )
+        if self.head.layer is not None and not self.head.learns_embedding:
+            raise ValueError(f"embedding_layer needs a skorch net; {self.name} is none.")
         check_parameters(self.estimator)
 
     def trial_features(self, X: Any) -> Any:
@@ -130,7 +140,7 @@ class Model:
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the head's own predictions."""
-        return self.head.classifier.predict(self.transform(X))
+        return self.head.predict(self.transform(X))
 
     def _transformers(self) -> list[Any]:
         return [step for step in self.steps if not hasattr(step, "fit_resample")]
@@ -144,6 +154,15 @@ class Model:
             if not isinstance(step, FrozenEstimator)
             for part in (step, *step.get_params(deep=True).values())
         )
+
+
+def _head_class(classifier: Any) -> type[Head]:
+    skorch = sys.modules.get("skorch")  # whoever holds a net has imported it
+    if skorch is None or not isinstance(classifier, skorch.NeuralNet):
+        return Head
+    from skal.nets.resnet_head import head_class
+
+    return head_class(classifier)
 
 
 def _flatten(estimator: Any) -> list[Any]:

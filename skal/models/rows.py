@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 from sklearn.impute import SimpleImputer
@@ -18,6 +19,29 @@ _MAX_BLOCK_ROWS = 2**16
 
 class NotNumericError(ValueError):
     """Rows have no numeric form in which distances could be measured."""
+
+
+class RowView:
+    """Some rows of a lazy collection, read only when they are asked for."""
+
+    def __init__(self, base: Any, rows: np.ndarray) -> None:
+        self.base: Any = base.base if isinstance(base, RowView) else base
+        self.rows: np.ndarray = base.rows[rows] if isinstance(base, RowView) else rows
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, position: int) -> Any:
+        return self.base[int(self.rows[position])]
+
+
+def is_lazy(X: Any) -> bool:
+    """Tell whether X gives one row at a time, as a torch Dataset does."""
+    return not (
+        hasattr(X, "shape")
+        or isinstance(X, list | tuple | Mapping)
+        or nw.dependencies.is_into_series(X)
+    )
 
 
 def as_rows(X: Any) -> Any:
@@ -40,6 +64,8 @@ def as_rows(X: Any) -> Any:
 
 def count_rows(X: Any) -> int:
     """Return the number of rows of X."""
+    if is_lazy(X):
+        return len(X)
     if not isinstance(X, Mapping):
         return num_samples(X)
     lengths = {name: count_rows(part) for name, part in X.items()}
@@ -56,7 +82,7 @@ def take_rows(X: Any, rows: np.ndarray | slice) -> Any:
         return X[rows]
     if isinstance(rows, slice) and not hasattr(X, "shape"):
         rows = np.arange(rows.start, rows.stop)
-    return safe_indexing(X, rows)
+    return RowView(X, np.asarray(rows)) if is_lazy(X) else safe_indexing(X, rows)
 
 
 def row_blocks(X: Any, width: int = 1, n_rows: int | None = None) -> list[slice]:

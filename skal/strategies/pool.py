@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 
 from skal.models import Model, take_rows
 from skal.models.rows import map_rows
@@ -141,8 +140,7 @@ class Pool:
 
     def _as_proba(self, scores: np.ndarray) -> np.ndarray:
         head = self._fitted_model().head
-        proba = scores if head.has_proba else softmax(scores, axis=1)
-        return head.align(proba, self.classes, fill=0)
+        return head.align(head.as_proba(scores), self.classes, fill=0)
 
 
 def top_two_gap(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

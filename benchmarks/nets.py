@@ -1,0 +1,185 @@
+"""Speed of ResNetClassifier beside skorch. The rows that need a GPU run if there is one."""
+
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from skorch import NeuralNetClassifier
+from skorch.callbacks import LRScheduler
+from torchvision.models import resnet18
+from torchvision.transforms import v2
+
+from benchmarks.datasets import PRETRAINED, load_cifar, step_imbalanced
+from benchmarks.report import accuracies, make_parser
+from skal import ActiveLearner
+from skal.nets import ResNetClassifier
+from skal.nets.backbone import _pretrained_body
+
+GPU = torch.cuda.is_available()
+TO_FLOAT = [v2.ToDtype(torch.float32, scale=True), v2.Normalize([0.45] * 3, [0.25] * 3)]
+
+
+class Transformed(torch.utils.data.Dataset):
+    """Images or files with the usual per-image transforms."""
+
+    def __init__(self, X, y, size, augment):
+        self.X, self.y = X, y
+        crop = [
+            v2.RandomCrop(size, size // 8, padding_mode="reflect"),
+            v2.RandomHorizontalFlip(),
+        ]
+        self.transform = v2.Compose([v2.ToImage(), *(crop if augment else []), *TO_FLOAT])
+
+    def __len__(self):
+        return len(self.y)
+
+    def __getitem__(self, row):
+        image = self.X[row]
+        return self.transform(
+            Image.open(image) if isinstance(image, str) else image
+        ), self.y[row]
+
+
+class TunedNet(NeuralNetClassifier):
+    """skorch with bfloat16 and channels-last."""
+
+    def infer(self, x, **fit_params):
+        x = x.to(self.device, non_blocking=True, memory_format=torch.channels_last)
+        with torch.autocast(x.device.type, torch.bfloat16):
+            return self.module_(x).float()
+
+
+def skorch_net(module, n_rows, epochs, batch_size, lr, tuned):
+    steps = epochs * -(-n_rows // batch_size)
+    schedule = LRScheduler(
+        "OneCycleLR", step_every="batch", max_lr=lr, total_steps=steps, pct_start=0.25,
+        anneal_strategy="linear", cycle_momentum=False,
+    )  # fmt: skip
+    settings = {"optimizer__fused": True} if tuned else {}
+    if tuned and GPU:
+        for loader in "iterator_train", "iterator_valid":
+            for option in "pin_memory", "persistent_workers":
+                settings[f"{loader}__{option}"] = True
+            settings[f"{loader}__num_workers"] = 8
+    return (TunedNet if tuned else NeuralNetClassifier)(
+        module.to(memory_format=torch.channels_last) if tuned else module,
+        criterion=torch.nn.CrossEntropyLoss,
+        optimizer=torch.optim.AdamW,
+        max_epochs=epochs,
+        batch_size=batch_size,
+        iterator_train__shuffle=True,
+        train_split=None,
+        callbacks=[schedule],
+        device="cuda" if GPU else "cpu",
+        verbose=0,
+        **settings,
+    )
+
+
+def timed(function, *args):
+    started = time.perf_counter()
+    result = function(*args)
+    return result, time.perf_counter() - started
+
+
+def training(split):
+    """Images a second and test accuracy of ResNet-18, start-up included."""
+    n_rows, epochs, n_test = (6016, 40, 10_000) if GPU else (1024, 2, 1000)
+    X, y = split.X[:n_rows], split.y[:n_rows]
+    X_test, y_test = split.X_test[:n_test], split.y_test[:n_test]
+    ResNetClassifier(max_epochs=1).fit(X[:256], y[:256])  # loads the kernels for all
+    for batch_size in 128, 32:
+        for name in "stock skorch", "tuned skorch", "skal":
+            if name == "skal":
+                net = ResNetClassifier(flip=True, max_epochs=epochs, batch_size=batch_size)
+                train, test = X, X_test
+            else:
+                module = resnet18(num_classes=10)
+                module.conv1 = torch.nn.Conv2d(3, 64, 3, 1, 1, bias=False)
+                module.maxpool = torch.nn.Identity()
+                net = skorch_net(module, n_rows, epochs, batch_size, 3e-3, "tuned" in name)
+                train, test = (
+                    Transformed(X, y, 32, True),
+                    Transformed(X_test, y_test, 32, False),
+                )
+            _, seconds = timed(net.fit, train, y)
+            accuracy = np.mean(net.predict(test) == y_test)
+            rate = epochs * n_rows / seconds
+            print(
+                f"batch {batch_size}, {name}: {rate:,.0f} images/s, accuracy {accuracy:.1%}"
+            )
+
+
+def report_run(name, learner, split):
+    _, seconds = timed(learner.fit, split.X, split.y)
+    scores = accuracies(learner, split)
+    print(
+        f"{name}: {seconds:.0f} s, average {scores['average']:.1f}, worst {scores['worst']:.1f}"
+    )
+
+
+def frozen(split):
+    """A frozen pretrained ResNet-18 on 5,000 images, for ten rounds."""
+    split = step_imbalanced(split, range(10), 0.1, seed=0)
+    net = ResNetClassifier(weights=PRETRAINED, frozen=True)
+    report_run("frozen ResNet-18", ActiveLearner(net, budget=500, random_state=0), split)
+
+
+def long_tail(split):
+    """CIFAR10-LT with 1,000 + 10 x 500 labels, from scratch."""
+    split = step_imbalanced(split, range(5, 10), 0.1, seed=0)
+    for architecture, strategy, balance in [
+        ("resnet18", "margin", None),
+        ("resnet18", "random", "reweight"),
+        ("resnet18", "auto", "auto"),
+        ("resnet50", "auto", "auto"),
+    ]:
+        learner = ActiveLearner(ResNetClassifier(architecture, flip=True), strategy, 6000)
+        learner.set_params(n_initial=1000, batch_size=500, balance=balance, random_state=0)
+        report_run(f"{architecture}, {strategy}, balance={balance}", learner, split)
+
+
+def photographs(split):
+    """A pretrained ResNet-50 on JPEG files at 224 pixels, ten rounds of margin sampling."""
+    n_files, batch, epochs = (40_000, 500, 10) if GPU else (60, 4, 1)
+    weights, y = "timm/resnet50.a1_in1k", split.y[:n_files]
+    with tempfile.TemporaryDirectory() as folder:
+        paths = np.array(
+            [str(Path(folder) / f"{row}.jpg") for row in range(n_files)], object
+        )
+        for path, pixels in zip(paths, split.X, strict=False):
+            Image.fromarray(pixels).resize((224, 224)).save(path)
+
+        def by_hand():
+            rows = np.arange(batch)
+            while True:
+                module = _pretrained_body("resnet50", weights)
+                module.fc = torch.nn.Linear(2048, 10)
+                net = skorch_net(module, len(rows), epochs, 128, 1e-3, tuned=True)
+                net.fit(Transformed(paths[rows], y[rows], 224, True), y[rows])
+                if len(rows) == 10 * batch:
+                    return net
+                top = np.sort(net.predict_proba(Transformed(paths, y, 224, False)))
+                margin = top[:, -1] - top[:, -2]
+                margin[rows] = np.inf
+                rows = np.concatenate([rows, margin.argsort()[:batch]])
+
+        net = ResNetClassifier("resnet50", weights=weights, flip=True, max_epochs=epochs)
+        learner = ActiveLearner(net, "margin", 10 * batch, balance=None, random_state=0)
+        ours, theirs = timed(learner.fit, paths, y)[1], timed(by_hand)[1]
+    print(f"{n_files:,} files: skal {ours:.0f} s, tuned skorch {theirs:.0f} s")
+
+
+ROWS = {row.__name__: row for row in (training, frozen, long_tail, photographs)}
+
+if __name__ == "__main__":
+    parser = make_parser(__doc__)
+    default = list(ROWS) if GPU else ["training", "frozen"]
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=default)
+    args = parser.parse_args()
+    cifar = load_cifar(args.data)
+    for row in args.rows:
+        ROWS[row](cifar)

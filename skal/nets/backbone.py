@@ -1,0 +1,170 @@
+"""The ResNet module, and where its pretrained weights come from."""
+
+import os
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Self
+
+import torch
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file
+from torch import nn
+from torchvision.models import get_model, get_model_weights
+
+from skal._sklearn import InvalidParameterError
+from skal.nets.images import PHOTO_SIZE
+from skal.nets.runtime import has_fast_bfloat16
+
+_MAX_SMALL_SIDE = 64
+_IMAGENET_SCALE = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_EMBEDDING_PIXELS = 32 * PHOTO_SIZE**2
+
+
+@dataclass(frozen=True)
+class ImageFormat:
+    """Height, width and channels, and each channel's scale with uint8 read as 0 to 1."""
+
+    shape: tuple[int, ...]
+    mean: list[float]
+    std: list[float]
+
+    @classmethod
+    def of(cls, sample: torch.Tensor, is_pretrained: bool) -> Self:
+        """Judge by a sample; pretrained weights get the scale that they were made with."""
+        shape, values = tuple(sample.shape[1:]), _as_float(sample).flatten(0, 2)
+        if is_pretrained and values.min() >= 0 and values.max() <= 255:
+            white = 1 if values.max() <= 1.001 else 255
+            return cls(shape, *([white * v for v in scale] for scale in _IMAGENET_SCALE))
+        values = values.expand(-1, 3) if is_pretrained and shape[2] == 1 else values
+        std = values.std(0, correction=0)
+        return cls(shape, values.mean(0).tolist(), torch.where(std > 0, std, 1).tolist())
+
+
+class ResNet(nn.Module):
+    """A torchvision ResNet that takes raw channels-last pixels, or its own features."""
+
+    mean: torch.Tensor
+    std: torch.Tensor
+
+    def __init__(
+        self,
+        images: ImageFormat,
+        n_classes: int,
+        architecture: str,
+        weights: Any,
+        frozen: bool,
+        image_size: int | None,
+    ) -> None:
+        super().__init__()
+        self.frozen, self.channels = frozen, images.shape[2]
+        side = image_size or (PHOTO_SIZE if weights is not None else None)
+        self.input_size = (side, side) if side else images.shape[:2]
+        if weights is None:
+            self.body = _new_body(architecture, self.channels, max(self.input_size))
+        elif self.channels in (1, 3):
+            self.body = _pretrained_body(architecture, weights)
+        else:
+            raise ValueError(
+                f"Pretrained weights take grey or RGB images, not {self.channels} channels."
+            )
+        self.head = nn.Linear(self.body.fc.in_features, n_classes)
+        self.body.fc = nn.Identity()
+        self.body.requires_grad_(not frozen).to(memory_format=torch.channels_last)
+        self.register_buffer("mean", torch.tensor(images.mean)[:, None, None])
+        self.register_buffer("std", torch.tensor(images.std)[:, None, None])
+        self.train()
+
+    def train(self, mode: bool = True) -> "ResNet":
+        """Set the mode; a frozen body keeps its batch statistics."""
+        super().train(mode)
+        self.body.train(mode and not self.frozen)
+        return self
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        """Return logits."""
+        return self.head(inputs if inputs.ndim == 2 else self.features(inputs))
+
+    def features(self, pixels: torch.Tensor) -> torch.Tensor:
+        """Return the penultimate layer."""
+        if pixels.shape[3] != self.channels:
+            raise ValueError(
+                f"The net was fitted on {self.channels} channels; got {pixels.shape[3]}."
+            )
+        images = _as_float(pixels).permute(0, 3, 1, 2)
+        if images.shape[2:] != self.input_size:
+            images = nn.functional.interpolate(
+                images,
+                self.input_size,
+                mode="bilinear",
+                antialias=images.shape[2] > self.input_size[0],
+            )
+        images = ((images - self.mean) / self.std).contiguous(
+            memory_format=torch.channels_last
+        )
+        kind = images.device.type
+        # Cached casts would be freed under a captured graph.
+        with torch.autocast(
+            kind, torch.bfloat16, has_fast_bfloat16(kind), cache_enabled=False
+        ):
+            return self.body(images).float()
+
+    @torch.no_grad()
+    def embed(self, pixels: torch.Tensor) -> torch.Tensor:
+        """Return `features` without gradients, in batches that stay in the caches."""
+        size = max(1, _EMBEDDING_PIXELS // (self.input_size[0] * self.input_size[1]))
+        size *= 8 if pixels.is_cuda else 1
+        return torch.cat([self.features(batch) for batch in pixels.split(size)])
+
+
+def _as_float(pixels: torch.Tensor) -> torch.Tensor:
+    return pixels / 255 if pixels.dtype == torch.uint8 else pixels
+
+
+def _new_body(architecture: str, channels: int, side: int) -> Any:
+    body = get_model(architecture)
+    if side <= _MAX_SMALL_SIDE:  # the usual stem would shrink these fourfold at once
+        body.conv1, body.maxpool = (
+            nn.Conv2d(channels, 64, 3, 1, 1, bias=False),
+            nn.Identity(),
+        )
+    else:
+        body.conv1 = nn.Conv2d(channels, 64, 7, 2, 3, bias=False)
+    nn.init.kaiming_normal_(body.conv1.weight, mode="fan_out", nonlinearity="relu")
+    return body
+
+
+def _pretrained_body(architecture: str, weights: Any) -> Any:
+    changed = os.path.getmtime(weights) if os.path.isfile(str(weights)) else None
+    saved = _read_weights(architecture, weights, changed)
+    with torch.device("meta"):  # skips a random start that would be overwritten
+        body = get_model(architecture)
+    state = {name: value.clone() for name, value in saved.items() if name[:3] != "fc."}
+    try:
+        missing, unexpected = body.load_state_dict(state, strict=False, assign=True)
+        wrong = [name for name in (*missing, *unexpected) if name[:3] != "fc."]
+    except RuntimeError:
+        wrong = ["the shapes of its layers"]
+    if wrong:
+        raise InvalidParameterError(
+            f"The weights {weights} do not fit architecture={architecture!r}: "
+            f"see {wrong[0]}."
+        )
+    return body
+
+
+@lru_cache(maxsize=1)  # every round of a run starts from the same weights
+def _read_weights(architecture: str, weights: Any, changed: float | None) -> Any:
+    name = str(weights)
+    if changed is None and not name.endswith((".pt", ".pth", ".bin", ".safetensors")):
+        if "/" in name:
+            return load_file(hf_hub_download(name, "model.safetensors"))
+        known = get_model_weights(architecture)
+        if name.rpartition(".")[2] not in known.__members__:
+            raise InvalidParameterError(
+                f"weights must be a file, a hub name like 'timm/{architecture}.a1_in1k', "
+                f"or one of {list(known.__members__)}; got {name!r}."
+            )
+        return known[name.rpartition(".")[2]].get_state_dict(progress=False)
+    if name.endswith(".safetensors"):
+        return load_file(name)
+    return torch.load(name, map_location="cpu", weights_only=True)

@@ -1,0 +1,175 @@
+"""Images in any form, as batches of channels-last pixels on a device."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+
+from skal.models.rows import RowView, count_rows, is_lazy
+from skal.nets.inputs import input_of
+
+PHOTO_SIZE = 224
+_SAMPLE_ROWS = 256
+_BLOCK_ROWS = 512
+_MAX_RAM_BYTES = 2**33
+
+
+class ImageSet:
+    """Reads rows of an array, a lazy Dataset or a list of files.
+
+    A file is decoded once. Arrays and files stay on a GPU if they fit; a memory map or
+    a Dataset is only ever read a batch at a time.
+    """
+
+    def __init__(self, X: Any, size: int | None, device: torch.device) -> None:
+        if nw.dependencies.is_into_series(X):
+            X = nw.from_native(X, series_only=True).to_list()
+        elif nw.dependencies.is_into_dataframe(X):
+            X = X.to_numpy()
+        if not count_rows(X):
+            raise ValueError("X has no images.")
+        if isinstance(X, np.ndarray) and X.dtype.kind in "OU" and X.shape[1:] == (1,):
+            X = X[:, 0]
+        self.source, self.device = X, device
+        self.is_array = getattr(X, "ndim", 1) > 1
+        first = None if self.is_array else input_of(X[0])
+        self.is_photos = isinstance(first, str | os.PathLike | Image.Image)
+        self.size = size or (self._natural_size() if self.is_photos else None)
+        self.is_streamed = is_lazy(X) or isinstance(X, np.memmap)
+        self._features: _RowCache | None = None
+
+    def __len__(self) -> int:
+        return count_rows(self.source)
+
+    def __getitem__(self, row: int) -> torch.Tensor:
+        return self.pixels(np.array([row]))[0]
+
+    @staticmethod
+    def of(X: Any, size: int | None, device: torch.device) -> tuple["ImageSet", np.ndarray]:
+        """Return the set that holds the rows of X, and their positions in it."""
+        if isinstance(X, RowView) and isinstance(X.base, ImageSet):
+            return X.base, X.rows
+        images = X if isinstance(X, ImageSet) else ImageSet(X, size, device)
+        return images, np.arange(len(images))
+
+    @cached_property
+    def sample(self) -> torch.Tensor:
+        """Evenly spaced images, on the host, from which shape and scale are judged."""
+        n_rows = min(len(self), _SAMPLE_ROWS, max(1, len(self) // 2))
+        return self.pixels(np.linspace(0, len(self) - 1, n_rows).astype(np.intp)).cpu()
+
+    def pixels(self, rows: np.ndarray) -> torch.Tensor:
+        """Return uint8 or float32 pixels of shape (rows, height, width, channels)."""
+        batch = self._read(rows) if self._pixels is None else self._pixels[rows]
+        return batch.to(self.device, non_blocking=True)
+
+    def features(self, rows: np.ndarray, embed: Callable[[Any], Any]) -> torch.Tensor:
+        """Return what a frozen backbone makes of the rows, computing each only once."""
+        if self._features is None:
+            # Once embedded, an image is never needed again, so it is not kept.
+            self._features = _RowCache(
+                len(self), lambda rows: embed(self._read(rows).to(self.device)), self.device
+            )
+        return self._features[rows].to(self.device)
+
+    @cached_property
+    def _pixels(self) -> "_RowCache | None":
+        is_at_hand = not self.is_photos and self.device.type == "cpu"
+        if self.is_streamed or is_at_hand:
+            return None
+        return _RowCache(len(self), self._read, self.device)
+
+    def _read(self, rows: np.ndarray) -> torch.Tensor:
+        if self.is_array:
+            return _as_pixels(self.source[rows])
+        items = [input_of(self.source[row]) for row in rows.tolist()]
+        if not self.is_photos:
+            return _as_pixels(torch.stack([torch.as_tensor(item) for item in items]))
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            return torch.from_numpy(np.stack(list(pool.map(self._decode, items))))
+
+    def _decode(self, photo: Any) -> np.ndarray:
+        size = (self.size or PHOTO_SIZE,) * 2
+        return np.asarray(ImageOps.fit(_open(photo, size), size, Image.Resampling.BILINEAR))
+
+    def _natural_size(self) -> int:
+        """Return the largest short side of a few photographs, up to 224."""
+        rows = np.unique(np.linspace(0, len(self) - 1, 16).astype(int)).tolist()
+        sides = [
+            min(_open(input_of(self.source[row]), (PHOTO_SIZE,) * 2).size) for row in rows
+        ]
+        return min(max(sides), PHOTO_SIZE)
+
+
+def _open(photo: Any, size: tuple[int, ...]) -> Image.Image:
+    """Return an upright RGB image, decoded no larger than is needed for `size`."""
+    try:
+        image = photo if isinstance(photo, Image.Image) else Image.open(photo)
+        if image is not photo:
+            image.draft("RGB", (size[0], size[1]))
+        image = ImageOps.exif_transpose(image)
+        if image.mode.startswith("I"):  # 16 bits, which `convert` would clip to white
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        return image.convert("RGBA" if image.has_transparency_data else "RGB").convert(
+            "RGB"
+        )
+    except (OSError, SyntaxError) as error:
+        raise OSError(f"Cannot read the image {photo}: {error}") from error
+
+
+def _as_pixels(batch: Any) -> torch.Tensor:
+    batch = torch.as_tensor(batch)
+    if batch.ndim not in (3, 4):
+        raise ValueError(
+            "Images must be paths, or have the shape (n, H, W), (n, C, H, W) or "
+            f"(n, H, W, C); got rows of shape {tuple(batch.shape[1:])}."
+        )
+    if batch.ndim == 3:
+        batch = batch[..., None]
+    elif batch.shape[1] < batch.shape[3]:  # there are fewer channels than pixels a side
+        batch = batch.permute(0, 2, 3, 1)
+    if batch.dtype != torch.uint8 and not (batch := batch.float()).isfinite().all():
+        raise ValueError("The images contain NaN or infinity.")
+    return batch.contiguous()
+
+
+class _RowCache:
+    """Computes each row when it is first read, and keeps it wherever all of them fit."""
+
+    def __init__(
+        self, n_rows: int, compute: Callable[[np.ndarray], Any], device: torch.device
+    ) -> None:
+        self.compute, self.device = compute, device
+        self.is_known = np.zeros(n_rows, dtype=bool)
+        self.values = torch.empty(0)
+
+    def __getitem__(self, rows: np.ndarray) -> torch.Tensor:
+        missing = np.unique(rows[~self.is_known[rows]])
+        for start in range(0, len(missing), _BLOCK_ROWS):
+            block = missing[start : start + _BLOCK_ROWS]
+            values = self.compute(block)
+            if not len(self.values):
+                self.values = self._allocate(values)
+            self.values[block] = values.to(self.values.device)
+            self.is_known[block] = True
+        return self.values[torch.as_tensor(rows).to(self.values.device, non_blocking=True)]
+
+    def _allocate(self, like: torch.Tensor) -> torch.Tensor:
+        shape = (len(self.is_known), *like.shape[1:])
+        n_bytes = len(self.is_known) * like[0].nbytes
+        if (
+            self.device.type == "cuda"
+            and n_bytes < torch.cuda.mem_get_info(self.device)[0] / 3
+        ):
+            return like.new_empty(shape, device=self.device)
+        if n_bytes < _MAX_RAM_BYTES:
+            return like.new_empty(shape, device="cpu")
+        with tempfile.TemporaryFile() as file:
+            return torch.from_numpy(np.memmap(file, like.cpu().numpy().dtype, shape=shape))

@@ -1,0 +1,313 @@
+"""ResNetClassifier: a skorch classifier of images that trains fast."""
+
+import math
+import os
+from enum import Enum
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+import torch
+from sklearn.utils.validation import check_array
+from skorch import NeuralNetClassifier
+
+from skal._sklearn import Interval, InvalidParameterError, StrOptions, check_constraints
+from skal.models import draw_seed
+from skal.models.labels import distinct, read_complete_labels
+from skal.models.selection import Selection
+from skal.nets.backbone import ImageFormat, ResNet
+from skal.nets.batches import Examples, ScoringBatches, TrainingBatches
+from skal.nets.fitting import TrainingRun
+from skal.nets.images import PHOTO_SIZE, ImageSet
+from skal.nets.runtime import resolve_device, seeded
+
+#: For each way to train: the peak rate, the epochs, and the fewest steps.
+_RECIPES = {
+    "scratch": (3e-3, 40, 100),
+    "fine-tuned": (1e-3, 10, 60),
+    "frozen": (2e-2, 20, 200),
+}
+_CONSTRAINTS = {
+    "architecture": [StrOptions({"resnet18", "resnet34", "resnet50"})],
+    "weights": [str, os.PathLike, Enum, None],
+    "frozen": ["boolean"],
+    "image_size": [Interval(Integral, 1, None, closed="left"), None],
+    "crop": ["boolean"],
+    "flip": ["boolean"],
+    "lr": [Interval(Real, 0, None, closed="left"), StrOptions({"auto"})],
+    "max_epochs": [Interval(Integral, 0, None, closed="left"), StrOptions({"auto"})],
+    "batch_size": [Interval(Integral, 1, None, closed="left")],
+    "random_state": ["random_state"],
+}
+
+
+class ResNetClassifier(NeuralNetClassifier):
+    """A torchvision ResNet for arrays of images, Datasets or photographs by path.
+
+    X is an array or tensor of shape (n, H, W), (n, C, H, W) or (n, H, W, C), uint8
+    or float; a Dataset of such images; or a list of files or PIL images. Scaling,
+    the stem and the number of outputs are taken from the data.
+
+    Parameters
+    ----------
+    architecture : {"resnet18", "resnet34", "resnet50"}, default="resnet18"
+        The network.
+    weights : str, path or torchvision Weights, default=None
+        Pretrained weights: a torchvision name such as "DEFAULT", a Hugging Face name
+        such as "timm/resnet18.a1_in1k", or a state dict in a file. None starts from
+        scratch.
+    frozen : bool, default=False
+        Whether to train only the last layer. Each image is then embedded once, and
+        never cropped or flipped.
+    image_size : int, default=None
+        The side of the square that images are resized to; photographs are cropped to
+        it at their centre. None is 224 with `weights`, and otherwise the images' own
+        size, at most 224 for photographs.
+    crop : bool, default=True
+        Whether to shift training images by up to an eighth of their side.
+    flip : bool, default=False
+        Whether to mirror half of them. It helps photographs, and harms digits.
+    lr : float or "auto", default="auto"
+        The peak of a rate that rises for a quarter of the steps and then falls to 0,
+        unless an `LRScheduler` callback takes over. "auto" is 0.003 from scratch,
+        0.001 to fine-tune and 0.02 when frozen.
+    max_epochs : int or "auto", default="auto"
+        "auto" is 40 from scratch, 10 to fine-tune and 20 when frozen, or as many more
+        as it takes to reach 100, 60 and 200 steps.
+    batch_size : int, default=128
+        Images a step.
+    device : str, default="auto"
+        A torch device; "auto" is a CUDA GPU if there is one.
+    random_state : int, RandomState or None, default=None
+        Seeds the weights, the order and the augmentation.
+    **kwargs
+        Any other parameter of `skorch.NeuralNetClassifier`. Here the defaults are
+        AdamW, cross-entropy, no validation split and no log.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from skal.nets import ResNetClassifier
+    >>> digits = load_digits()
+    >>> net = ResNetClassifier(max_epochs=1).fit(digits.images[:32], digits.target[:32])
+    >>> net.predict_proba(digits.images[:5]).shape
+    (5, 10)
+    """
+
+    def __init__(
+        self,
+        architecture: str = "resnet18",
+        *,
+        weights: Any = None,
+        frozen: bool = False,
+        image_size: int | None = None,
+        crop: bool = True,
+        flip: bool = False,
+        lr: float | str = "auto",
+        max_epochs: int | str = "auto",
+        batch_size: int = 128,
+        device: Any = "auto",
+        random_state: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        defaults = {
+            "module": ResNet,
+            "criterion": torch.nn.CrossEntropyLoss,
+            "optimizer": torch.optim.AdamW,
+            "train_split": None,
+            "verbose": 0,
+        }
+        settings = {"lr": lr, "max_epochs": max_epochs, "batch_size": batch_size}
+        super().__init__(**{**defaults, **kwargs}, **settings, device=device)
+        self.architecture = architecture
+        self.weights = weights
+        self.frozen = frozen
+        self.image_size = image_size
+        self.crop = crop
+        self.flip = flip
+        self.random_state = random_state
+
+    @property
+    def device(self) -> str:
+        """The device in use, with "auto" resolved as skorch needs it."""
+        return str(resolve_device(vars(self)["device"]))
+
+    @device.setter
+    def device(self, device: Any) -> None:
+        self.__dict__["device"] = device
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Train from the start or, under `warm_start`, from the current weights.
+
+        Parameters
+        ----------
+        X : images
+            See the class's description.
+        y : array-like of shape (n_images,)
+            Labels of any type. May be None for a Dataset of (image, label) pairs.
+        sample_weight : array-like of shape (n_images,), default=None
+            Weights of the images in the loss.
+
+        Returns
+        -------
+        self : ResNetClassifier
+            The fitted net.
+        """
+        examples = self.make_examples(X, y, sample_weight)
+        if not (self.warm_start and self.initialized_):
+            self.initialize_for(examples.images, examples.labels)
+        return self.train_on(examples)
+
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any,
+        classes: Any = None,
+        sample_weight: Any = None,
+        epochs: Any = None,
+    ) -> Self:
+        """Train on from the current weights; `classes` lists all labels on a first call."""
+        examples = self.make_examples(X, y, sample_weight)
+        if not self.initialized_:
+            self.initialize_for(
+                examples.images, examples.labels if classes is None else classes
+            )
+        return self.train_on(examples, epochs)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the likeliest label of each image."""
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def check_parameters(self) -> None:
+        """Refuse a bad parameter by name."""
+        check_constraints(_CONSTRAINTS, self.get_params(deep=False), type(self).__name__)
+        if self.frozen and self.weights is None:
+            raise InvalidParameterError("frozen=True needs pretrained `weights`.")
+
+    def open_images(self, X: Any) -> tuple[ImageSet, np.ndarray]:
+        """Return the set that reads X for this net, and the positions of X in it."""
+        size = self.image_format_.shape[0] if self.initialized_ else self.image_size
+        return ImageSet.of(X, size, resolve_device(self.device))
+
+    def make_examples(
+        self, X: Any, y: Any, sample_weight: Any = None, selection: Selection | None = None
+    ) -> Examples:
+        """Check the parameters and the training data, and join the latter."""
+        self.check_parameters()
+        images, rows = ImageSet.of(X, self.image_size, resolve_device(self.device))
+        if y is None and isinstance(X, torch.utils.data.Dataset):
+            y = [X[row][1] for row in range(len(rows))]
+            y = [label.item() if torch.is_tensor(label) else label for label in y]
+        if sample_weight is not None:
+            sample_weight = check_array(
+                sample_weight, ensure_2d=False, ensure_non_negative=True
+            )
+            if sample_weight.shape != rows.shape or not sample_weight.any():
+                raise ValueError("sample_weight must have an entry an image, not all zero.")
+        return Examples(
+            images, rows, read_complete_labels(y, len(rows)), sample_weight, selection
+        )
+
+    def initialize_for(self, images: ImageSet, labels: Any) -> None:
+        """Build the module that suits these images and labels."""
+        self.classes_inferred_ = distinct(np.asarray(labels))
+        self.image_format_ = ImageFormat.of(images.sample, self.weights is not None)
+        with seeded(draw_seed(self.random_state)):
+            self.initialize()
+
+    def train_on(self, examples: Examples, epochs: int | None = None) -> Self:
+        """Train the initialised net."""
+        if len(unknown := np.setdiff1d(examples.labels, self.classes_)):
+            raise ValueError(
+                f"The labels {unknown} are not among the classes {self.classes_}."
+            )
+        with seeded(draw_seed(self.random_state) + len(self.history)):
+            TrainingRun(self, examples, epochs).run()
+        return self
+
+    def count_epochs(self, steps_per_epoch: int) -> int:
+        """Return `max_epochs`, with "auto" resolved."""
+        _, epochs, min_steps = self._recipe()
+        if self.max_epochs != "auto":
+            return self.max_epochs
+        return max(epochs, math.ceil(min_steps / steps_per_epoch))
+
+    def _recipe(self) -> tuple[float, int, int]:
+        if self.weights is None:
+            return _RECIPES["scratch"]
+        return _RECIPES["frozen" if self.frozen else "fine-tuned"]
+
+    # The methods below override skorch's own.
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The labels, sorted."""
+        return np.unique(super().classes_)
+
+    def get_params(self, deep: bool = True, **kwargs: Any) -> dict[str, Any]:
+        """Return the parameters as they were given."""
+        return {**super().get_params(deep, **kwargs), "device": vars(self)["device"]}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        is_auto = state["device"] == "auto"
+        super().__setstate__({**state, "device": str(resolve_device(state["device"]))})
+        if is_auto:
+            self.device = "auto"
+
+    def initialize_module(self) -> Self:
+        """Build the ResNet; before any fit, for `classes` and RGB images."""
+        if not hasattr(self, "image_format_"):  # as when `load_params` is to follow
+            side = self.image_size or PHOTO_SIZE
+            self.image_format_ = ImageFormat((side, side, 3), [0.0] * 3, [1.0] * 3)
+        self.module_ = self.module(
+            self.image_format_,
+            len(self.classes_),
+            self.architecture,
+            self.weights,
+            self.frozen,
+            self.image_size,
+        )
+        return self
+
+    def get_params_for_optimizer(self, prefix: str, named_parameters: Any) -> Any:
+        """Resolve the rate, and fuse Adam's update into one kernel."""
+        learnable = [(name, p) for name, p in named_parameters if p.requires_grad]
+        args, kwargs = super().get_params_for_optimizer(prefix, learnable)
+        if kwargs["lr"] == "auto":
+            kwargs["lr"] = self._recipe()[0]
+        if self.optimizer in (torch.optim.AdamW, torch.optim.Adam):
+            kwargs.setdefault("fused", True)
+        return args, kwargs
+
+    def get_dataset(self, X: Any, y: Any = None) -> Any:
+        """Return examples, whatever form the images have."""
+        if isinstance(getattr(X, "dataset", X), Examples):
+            return X
+        self.check_is_fitted()
+        images, rows = self.open_images(X)
+        return Examples(images, rows, np.zeros(len(rows)))
+
+    def get_iterator(self, dataset: Any, training: bool = False) -> ScoringBatches:
+        """Return batches that are gathered on the device, with no loader."""
+        if not training:
+            return ScoringBatches(dataset, self.module_)
+        return TrainingBatches(
+            dataset,
+            self.module_,
+            self.classes_,
+            self.batch_size,
+            crop=self.crop,
+            flip=self.flip,
+        )
+
+    def get_loss(self, y_pred: Any, y_true: Any, *args: Any, **kwargs: Any) -> Any:
+        """Return the validation loss for labels of any type."""
+        return super().get_loss(
+            y_pred, np.searchsorted(self.classes_, y_true), *args, **kwargs
+        )

@@ -1,0 +1,68 @@
+"""ResNetClassifier as the head of a model."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from skal.models.selection import Selection
+from skal.nets.head import NetHead
+from skal.nets.resnet import ResNetClassifier
+
+
+class ResNetHead(NetHead):
+    """Leaves labels, weights and selection to the net, which handles them itself."""
+
+    @property
+    def is_costly(self) -> bool:
+        """On a frozen backbone, a fit is as cheap as a linear model's."""
+        return not self.classifier.frozen
+
+    @property
+    def takes_weights(self) -> bool:
+        """Whether the criterion can give each row's loss."""
+        criterion = self.classifier.criterion
+        return criterion.__module__.startswith("torch.") or hasattr(criterion, "reduction")
+
+    def open_pool(self, X: Any) -> Any:
+        """Return X in a form that all rounds share, so that each image is read once."""
+        self.classifier.check_parameters()
+        images, rows = self.classifier.open_images(X)
+        return images if len(rows) == len(images) else X
+
+    def check_input(self, X: Any) -> None:
+        """Build the module, which reads a sample of the images and the weights."""
+        if not self.classifier.initialized_:
+            self.classifier.initialize_for(self.classifier.open_images(X)[0], [0, 1])
+        super().check_input(X)
+
+    def _initialize(self) -> None:
+        self.classifier.initialized_ = False  # the module is built once the data is there
+
+    def _train(
+        self,
+        X: Any,
+        y: np.ndarray,
+        weights: np.ndarray | None = None,
+        selection: Selection | None = None,
+        seen: np.ndarray | None = None,
+        **fit_params: Any,
+    ) -> None:
+        net = self.classifier
+        self._seen = np.unique(y) if seen is None else seen
+        examples = net.make_examples(X, y, weights, selection)
+        if not net.initialized_:
+            known = self.known_classes if len(self.known_classes) else self._seen
+            net.initialize_for(examples.images, known)
+            self._outputs = net.classes_
+            self._load_start()
+        net.train_on(examples, **fit_params)
+
+    def _batches(self, X: Any) -> Iterator[Any]:
+        net = self.classifier
+        return (inputs for inputs, _ in net.get_iterator(net.get_dataset(X)))
+
+
+def head_class(net: Any) -> type[NetHead]:
+    """Return the kind of head for a skorch net."""
+    return ResNetHead if isinstance(net, ResNetClassifier) else NetHead

@@ -1,0 +1,254 @@
+"""ResNetClassifier, on images so small that it trains in moments."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import save_file
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+from skorch.callbacks import Callback, EarlyStopping, EpochScoring, LRScheduler
+from skorch.dataset import ValidSplit
+from torchvision.models import resnet18
+
+from skal import ActiveLearner
+from skal.nets import ResNetClassifier, backbone, images
+from skal.nets.step import crop_and_flip
+from tests.helpers import no_oracle
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+RNG = np.random.default_rng(0)
+CODES = np.arange(32) % 2
+Y = np.array(["dark", "light"])[CODES]
+X = (RNG.integers(100, size=(32, 8, 8, 3)) + 150 * CODES[:, None, None, None]).astype("u1")
+
+
+def make_net(**settings):
+    return ResNetClassifier(
+        **{
+            "max_epochs": 1,
+            "batch_size": 16,
+            "random_state": 0,
+            "device": "cpu",
+            **settings,
+        }
+    )
+
+
+@pytest.fixture(scope="module")
+def weights(tmp_path_factory):
+    path = tmp_path_factory.mktemp("weights") / "resnet18.safetensors"
+    torch.manual_seed(0)
+    save_file(resnet18().state_dict(), path)
+    return path
+
+
+@pytest.fixture
+def photos(tmp_path):
+    kinds = [("RGB", "jpg"), ("L", "png"), ("RGBA", "png"), ("P", "gif"), ("CMYK", "jpg")]
+    paths = []
+    for row, pixels in enumerate(X):
+        mode, suffix = kinds[row % len(kinds)]
+        paths.append(tmp_path / f"{row}.{suffix}")
+        Image.fromarray(pixels).resize((20 + row, 30)).convert(mode).save(paths[-1])
+    return paths
+
+
+def test_it_learns_and_is_a_skorch_classifier():
+    before = torch.get_rng_state()
+    net = make_net(max_epochs=8, device="auto").fit(X, Y)
+    assert net.score(X, Y) > 0.9
+    assert len(net.history[:, "train_loss"]) == 8
+    assert torch.equal(torch.get_rng_state(), before)
+    loaded = pickle.loads(pickle.dumps(net))
+    np.testing.assert_array_equal(loaded.predict_proba(X), net.predict_proba(X))
+    assert clone(loaded).get_params()["device"] == "auto"
+    assert len(loaded.partial_fit(X, Y, epochs=1).history) == 9
+
+
+def test_grid_search():
+    search = GridSearchCV(make_net(), {"lr": [0.001, "auto"]}, cv=2, error_score="raise")
+    assert set(search.fit(X, Y).predict(X)) <= set(Y)
+
+
+def test_saved_parameters_load_into_a_new_net(tmp_path):
+    net = make_net().fit(X, Y)
+    net.save_params(f_params=tmp_path / "net.pt")
+    other = make_net(image_size=8, classes=["dark", "light"]).initialize()
+    other.load_params(f_params=tmp_path / "net.pt")
+    np.testing.assert_array_equal(other.predict_proba(X), net.predict_proba(X))
+
+
+def test_every_form_of_the_same_images_gives_the_same_run(tmp_path):
+    np.save(tmp_path / "X.npy", X)
+    first = torch.tensor(X).permute(0, 3, 1, 2)
+    expected = make_net().fit(X, Y).predict_proba(X)
+    for form in (
+        first,
+        first.numpy() / np.float32(255),
+        np.load(tmp_path / "X.npy", mmap_mode="r"),
+        torch.utils.data.TensorDataset(first, torch.zeros(32)),
+        [Image.fromarray(pixels) for pixels in X],
+    ):
+        np.testing.assert_allclose(
+            make_net().fit(form, Y).predict_proba(form), expected, atol=1e-3
+        )
+
+
+@pytest.mark.parametrize(
+    ("architecture", "shape", "kernel"),
+    [("resnet18", (8, 8), 3), ("resnet34", (1, 8, 12), 3), ("resnet50", (66, 66, 1), 7)],
+)
+def test_grey_images_and_the_stem(architecture, shape, kernel):
+    pixels = RNG.normal(size=(3, *shape))
+    net = make_net(architecture=architecture).fit(pixels, [5, 7, 9])
+    assert net.module_.body.conv1.weight.shape == (64, 1, kernel, kernel)
+    assert net.predict_proba(pixels).shape == (3, 3)
+
+
+def test_crop_and_flip_match_padding_and_slicing():
+    moves = np.c_[RNG.integers(-2, 3, size=(32, 2)), CODES]
+    moved = crop_and_flip(torch.tensor(X), torch.tensor(moves)).numpy()
+    for image, (down, right, mirror), result in zip(X, moves, moved, strict=True):
+        padded = np.pad(
+            image[:, ::-1] if mirror else image, [(2, 2), (2, 2), (0, 0)], "reflect"
+        )
+        np.testing.assert_array_equal(result, padded[2 + down :, 2 + right :][:8, :8])
+
+
+def test_a_row_of_weight_zero_has_no_say():
+    weights, other = np.arange(32) > 0, np.array([Y[1], *Y[1:]])
+    first, second = (make_net().fit(X, y, sample_weight=weights) for y in (Y, other))
+    np.testing.assert_array_equal(first.predict_proba(X), second.predict_proba(X))
+
+
+def test_callbacks_see_every_batch_and_change_nothing():
+    seen = []
+
+    class Watch(Callback):
+        def on_grad_computed(self, net, named_parameters, **kwargs):
+            seen.append(all(value.grad is not None for _, value in named_parameters))
+
+    callbacks = [Watch(), EpochScoring("accuracy", on_train=True, name="train_accuracy")]
+    watched, plain = make_net(callbacks=callbacks).fit(X, Y), make_net().fit(X, Y)
+    assert seen == [True, True]
+    assert 0 <= watched.history[-1, "train_accuracy"] <= 1
+    np.testing.assert_array_equal(watched.predict_proba(X), plain.predict_proba(X))
+
+
+def test_a_split_a_scheduler_and_early_stopping():
+    stop = EarlyStopping(patience=1, threshold=1e9, threshold_mode="abs")
+    callbacks = [LRScheduler("StepLR", step_size=1, gamma=0.5), stop]
+    net = make_net(max_epochs=9, lr=0.01, train_split=ValidSplit(4), callbacks=callbacks)
+    history = net.fit(X, Y).history
+    assert history[:, "event_lr"] == [0.01, 0.005]
+    assert 0 <= history[0, "valid_acc"] <= 1
+
+
+def test_the_default_schedule_suits_few_and_many_rows():
+    assert [ResNetClassifier().count_epochs(steps) for steps in (1, 400)] == [100, 40]
+
+
+@pytest.mark.parametrize("container", [list, lambda paths: pd.Series(map(str, paths))])
+def test_photographs_are_decoded_once_for_all_rounds(photos, container, monkeypatch):
+    decoded, decode = [], images.ImageSet._decode
+    monkeypatch.setattr(
+        images.ImageSet, "_decode", lambda self, p: decoded.append(p) or decode(self, p)
+    )
+    learner = ActiveLearner(
+        make_net(image_size=8), "badge", 12, batch_size=4, random_state=0
+    )
+    learner.fit(container(photos), Y)
+    assert len(decoded) == len(set(decoded)) == 32
+    assert set(learner.predict(photos)) <= set(Y)
+
+
+def test_photographs_are_upright_and_keep_sixteen_bit_greys(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 3  # upside down
+    ramp = np.repeat(np.arange(0, 256, 32, dtype="u1")[:, None], 8, axis=1)
+    Image.fromarray(ramp[::-1]).save(tmp_path / "turned.png", exif=exif)
+    Image.fromarray(ramp.astype("u2") << 8).save(tmp_path / "deep.png")
+    found = images.ImageSet(sorted(tmp_path.iterdir()), None, torch.device("cpu"))
+    np.testing.assert_array_equal(found.pixels(np.arange(2))[..., 0], [ramp, ramp])
+
+
+def test_a_broken_file_is_named(photos):
+    photos[5].write_bytes(photos[5].read_bytes()[:200])
+    with pytest.raises(OSError, match=photos[5].name):
+        make_net(image_size=8).fit(photos, Y)
+
+
+def test_a_frozen_backbone_embeds_the_pool_once(weights, monkeypatch):
+    counts, features = [], backbone.ResNet.features
+    monkeypatch.setattr(
+        backbone.ResNet,
+        "features",
+        lambda self, x: counts.append(len(x)) or features(self, x),
+    )
+    net = make_net(weights=weights, frozen=True, image_size=32, max_epochs=30)
+    learner = ActiveLearner(net, budget=16, batch_size=8, random_state=0).fit(X[..., 0], Y)
+    assert sum(counts) == 32
+    assert learner.score(X[..., 0], Y) > 0.9
+    assert not learner.estimator_.module_.body.bn1.running_mean.any()
+
+
+def test_fine_tuning_starts_each_time_from_the_file(weights):
+    net = make_net(weights=weights, image_size=32)
+    first, second = (net.fit(X, Y).predict_proba(X) for _ in range(2))
+    np.testing.assert_array_equal(first, second)
+    assert net.module_.body.bn1.running_mean.any()
+
+
+def test_weights_by_hub_name(weights, monkeypatch):
+    asked = []
+    monkeypatch.setattr(backbone, "hf_hub_download", lambda *a: asked.append(a) or weights)
+    make_net(weights="timm/resnet18.a1_in1k", frozen=True, image_size=32).fit(X, Y)
+    assert asked == [("timm/resnet18.a1_in1k", "model.safetensors")]
+
+
+@pytest.mark.parametrize(
+    ("settings", "pool", "cause"),
+    [
+        ({"architecture": "vgg"}, X, "'architecture' parameter"),
+        ({"frozen": True}, X, "needs pretrained"),
+        ({"weights": "imagenet"}, X, "IMAGENET1K_V1"),
+        ({}, X.reshape(32, -1), "rows of shape"),
+        ({}, X * np.nan, "NaN"),
+    ],
+)
+def test_refusals_come_before_any_label(settings, pool, cause):
+    with pytest.raises(ValueError, match=cause):
+        ActiveLearner(make_net(**settings)).fit(pool, oracle=no_oracle)
+
+
+def test_weights_of_another_architecture_are_refused(weights):
+    with pytest.raises(ValueError, match="do not fit architecture='resnet50'"):
+        make_net(architecture="resnet50", weights=weights).fit(X, Y)
+
+
+@needs_gpu
+def test_the_captured_step_equals_the_eager_one():
+    class Inert(Callback):
+        pass
+
+    captured, eager = (
+        make_net(device="cuda", max_epochs=4, lr=1e-4, callbacks=callbacks).fit(X, Y)
+        for callbacks in (None, [Inert()])
+    )
+    np.testing.assert_allclose(
+        captured.history[:, "train_loss"], eager.history[:, "train_loss"], atol=0.05
+    )
+
+
+@needs_gpu
+def test_twenty_refits_do_not_grow_gpu_memory():
+    net, used = make_net(device="cuda", max_epochs=3), []
+    for _ in range(20):
+        net.fit(X, Y)
+        used.append(torch.cuda.memory_allocated())
+    assert max(used[10:]) <= max(used[:10])
