@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 from skorch import NeuralNetClassifier
 from skorch.callbacks import LRScheduler
+from torch.optim.lr_scheduler import OneCycleLR
 from torchvision.models import resnet18
 from torchvision.transforms import v2
 
@@ -55,7 +56,7 @@ class TunedNet(NeuralNetClassifier):
 def skorch_net(module, n_rows, epochs, batch_size, lr, tuned):
     steps = epochs * -(-n_rows // batch_size)
     schedule = LRScheduler(
-        "OneCycleLR", step_every="batch", max_lr=lr, total_steps=steps, pct_start=0.25,
+        OneCycleLR, step_every="batch", max_lr=lr, total_steps=steps, pct_start=0.25,
         anneal_strategy="linear", cycle_momentum=False,
     )  # fmt: skip
     settings = {"optimizer__fused": True} if tuned else {}
@@ -117,7 +118,7 @@ def report_run(name, learner, split):
     _, seconds = timed(learner.fit, split.X, split.y)
     scores = accuracies(learner, split)
     print(
-        f"{name}: {seconds:.0f} s, average {scores['average']:.1f}, worst {scores['worst']:.1f}"
+        f"{name}: {seconds:.0f} s,", {key: round(float(v), 1) for key, v in scores.items()}
     )
 
 

@@ -2,7 +2,8 @@
 
 from skal import metrics, strategies
 from skal.active import ActiveLearner, StablePredictions
+from skal.reducr import REDUCRSelector
 
 __version__ = "0.1.0"
 
-__all__ = ["ActiveLearner", "StablePredictions", "metrics", "strategies"]
+__all__ = ["ActiveLearner", "REDUCRSelector", "StablePredictions", "metrics", "strategies"]

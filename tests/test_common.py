@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from sklearn import config_context
 from sklearn.base import clone
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -17,12 +17,16 @@ from sklearn.utils.estimator_checks import (
     parametrize_with_checks,
 )
 
-from skal import ActiveLearner
+from skal import ActiveLearner, REDUCRSelector
 from skal.metrics import make_worst_group_scorer
 from skal.strategies import TypiClust
 from tests.helpers import make_people, make_people_model, make_table
 
-ESTIMATORS = [ActiveLearner()]
+ESTIMATORS = [
+    ActiveLearner(),
+    REDUCRSelector(),
+    REDUCRSelector(SGDClassifier(), fraction=0.3),
+]
 
 
 @parametrize_with_checks(ESTIMATORS)

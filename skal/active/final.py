@@ -7,7 +7,7 @@ import numpy as np
 from skal.active.held_out import score_labels
 from skal.active.loop import QueryLoop
 from skal.balance import Tuned, is_tuning, training_weights, tune_on_pool
-from skal.models import Model, TrainingSet
+from skal.models import Model, TrainingSet, more_labels_may_cure
 
 
 def fit_final_model(
@@ -54,7 +54,7 @@ def _fit_on_labels(loop: QueryLoop, balance: str | None, sampler: Any) -> tuple[
     try:
         data = model.prepare(loop.training_set(), sampler)
     except ValueError as error:
-        if sampler is None or not loop.excuses(error):
+        if sampler is None or not more_labels_may_cure(error, loop.ledger.seen_counts):
             raise
         loop.notes.append(f"Fitted without the sampler {type(sampler).__name__}: {error}")
         return _fit_on_labels(loop, balance, None)

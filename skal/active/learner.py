@@ -206,8 +206,9 @@ class ActiveLearner(BalancedClassifier):
         """
         loop = self._make_loop(X, subgroups)
         hidden = _read_y(y, oracle, loop)
-        if oracle is not None or "embeddings" in loop.strategy.needs:
-            loop.check_input()
+        must_embed = "embeddings" in loop.strategy.needs
+        if oracle is not None or must_embed:
+            loop.model.check_input(loop.X, must_embed=must_embed)
 
         self._start_fit(as_rows(X))
         self.history_: list[dict[str, Any]] = []
@@ -223,19 +224,18 @@ class ActiveLearner(BalancedClassifier):
     def _make_loop(self, X: Any, subgroups: Any) -> QueryLoop:
         check_parameters(self)
         X = as_rows(X)
-        if not (n_rows := count_rows(X)):
-            raise ValueError("X has no rows.")
+        subgroups = self._read_subgroups(subgroups, X)
         seed = draw_seed(self.random_state)
         model = Model(self._template(), seed, layer=self.embedding_layer)
         model.check()
         strategy = self.strategy
         loop = QueryLoop(
             model.open_pool(X),
-            self._read_subgroups(subgroups, X),
+            subgroups,
             Ledger(self.classes),
             model,
             STRATEGIES[strategy]() if isinstance(strategy, str) else strategy,
-            Schedule.for_pool(n_rows, self.budget, self.n_initial, self.batch_size),
+            Schedule.for_pool(count_rows(X), self.budget, self.n_initial, self.batch_size),
             epsilon=self.epsilon,
             warm=self.refit == "warm",
             seed=seed,

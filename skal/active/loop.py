@@ -6,11 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from skal._sklearn import InvalidParameterError
 from skal.active.ledger import Ledger
 from skal.active.schedule import Schedule
 from skal.metrics.subgroups import Subgroups
-from skal.models import SCARCE_LABELS, Model, TrainingSet, count_rows, draw_seed, take_rows
+from skal.models import (
+    SCARCE_LABELS,
+    Model,
+    TrainingSet,
+    count_rows,
+    draw_seed,
+    more_labels_may_cure,
+    take_rows,
+)
 from skal.strategies import Pool, Strategy
 
 _UNLABELED_FIT_ROWS = 2**14
@@ -59,15 +66,6 @@ class QueryLoop:
                 f"refit='warm' needs a net, or a model whose warm_start goes on from its "
                 f"last solution; {self.model.name} is neither. Use refit='scratch'."
             )
-
-    def check_input(self) -> None:
-        """Refuse an X that the model or the strategy cannot read, judged on a sample."""
-        features = self.model.trial_features(self.X)
-        if features is None:
-            return
-        self.fresh_model().head.check_input(features)
-        if "embeddings" in self.strategy.needs and self.model.can_embed_unlabeled:
-            self.model.head.embed(features)
 
     def ask(self, n: int) -> np.ndarray:
         """Return up to `n` distinct rows that have no label."""
@@ -124,11 +122,6 @@ class QueryLoop:
                 return model, self.ledger.rows[n_labels:]
         return None, self.ledger.rows
 
-    def excuses(self, error: ValueError) -> bool:
-        """Tell whether more labels may cure this error."""
-        is_scarce = self.ledger.seen_counts.min() < SCARCE_LABELS
-        return is_scarce and not isinstance(error, InvalidParameterError)
-
     def _fit_query_model(self) -> Model | None:
         if len(self.ledger.seen_counts) < 2:
             return None
@@ -140,7 +133,7 @@ class QueryLoop:
                 # Nearest neighbours only complain of too few rows when they predict.
                 model.head.predict(prepared.take(np.arange(1)).X)
         except ValueError as error:
-            if not self.excuses(error):
+            if not more_labels_may_cure(error, self.ledger.seen_counts):
                 raise
             self.notes.append(f"No querying model yet: {error}")
             return None

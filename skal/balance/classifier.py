@@ -138,6 +138,8 @@ class BalancedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return tuned.decision.logits(scores, known[found.codes])
 
     def _read_subgroups(self, subgroups: Any, X: Any) -> Subgroups:
+        if not count_rows(X):
+            raise ValueError("X has no rows.")
         found = read_subgroups(subgroups, count_rows(X), X)
         if self.balance == "per_group" and found.columns is None:
             raise ValueError(
@@ -155,8 +157,11 @@ class BalancedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         """Forget the last fit, and note the columns of X if it has any."""
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
+        self._check_columns(X, reset=True)
+
+    def _check_columns(self, X: Any, *, reset: bool) -> None:
         if not isinstance(X, dict) and not is_lazy(X):
-            validate_data(self, X, skip_check_array=True)
+            validate_data(self, X, skip_check_array=True, reset=reset)
 
     def _set_model(self, model: Model, tuned: Tuned | None, subgroups: Subgroups) -> None:
         self._model, self._tuned = model, tuned

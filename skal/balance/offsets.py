@@ -41,9 +41,7 @@ class Evidence:
     @cached_property
     def totals(self) -> np.ndarray:
         """The mass of each subgroup × class cell."""
-        n_subgroups = len(self.label_counts)
-        sums = [np.bincount(self.subgroups, mass, n_subgroups) for mass in self.mass.T]
-        return np.column_stack(sums)
+        return sum_by(self.subgroups, self.mass, len(self.label_counts))
 
     def hits(self, predicted: np.ndarray) -> np.ndarray:
         """Return the mass that is predicted correctly in each cell, flattened."""
@@ -61,6 +59,11 @@ class Evidence:
         if self.by_recall:
             return worst + recall.mean(axis=-1)
         return worst + hits.sum(axis=-1) / totals.sum()
+
+
+def sum_by(subgroups: np.ndarray, values: np.ndarray, n_subgroups: int = 0) -> np.ndarray:
+    """Return the column sums of `values` within each subgroup."""
+    return np.column_stack([np.bincount(subgroups, v, n_subgroups) for v in values.T])
 
 
 def tune_offsets(

@@ -15,6 +15,7 @@ from sklearn import config_context
 from sklearn.tree import DecisionTreeClassifier
 
 from skal.balance.calibration import fit_blend
+from skal.balance.offsets import sum_by
 from skal.models.labels import ignoring_class_count_warning
 
 _N_TREES = 32
@@ -39,7 +40,7 @@ def choose_rows(
     """Sample about `size` rows, evenly by group; return them and their weights."""
     if len(proba) <= size:
         return np.arange(len(proba)), np.ones(len(proba))
-    totals = np.column_stack([np.bincount(subgroups, column) for column in proba.T])
+    totals = sum_by(subgroups, proba)
     share = (proba / (totals[subgroups] + 1)).sum(axis=1)
     chance = np.minimum(1, size * share / share.sum())
     rows = np.flatnonzero(rng.random(len(proba)) < chance)

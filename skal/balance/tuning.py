@@ -1,7 +1,7 @@
-"""Tune a model for its worst group, from bought labels and the unlabelled pool."""
+"""Tune a model for its worst group, from bought labels and the pool, or a holdout."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +9,7 @@ from scipy.special import softmax
 
 from skal.balance.calibration import Calibration
 from skal.balance.decision import Decision
-from skal.balance.offsets import Evidence, tune_offsets
+from skal.balance.offsets import Evidence, sum_by, tune_offsets
 from skal.balance.survey import believe, choose_rows
 from skal.models import SCARCE_LABELS, Model, TrainingSet, count_rows, draw_seed, take_rows
 
@@ -99,6 +99,35 @@ def tune_on_pool(
             )
     decision = Decision.tune(final_calibration, scores, evidence, per_subgroup=per_subgroup)
     return Tuned(final, decision, model, calibration)
+
+
+def tune_on_holdout(
+    model: Model,
+    scores: np.ndarray,
+    holdout: TrainingSet,
+    n_subgroups: int,
+    log_prior_shift: np.ndarray,
+    *,
+    per_subgroup: bool,
+) -> Tuned:
+    """Calibrate and lift on a labelled sample, for which `scores` are the model's.
+
+    `log_prior_shift` says how much commoner each class is in the population.
+    """
+    mass = (holdout.y[:, None] == model.head.classes).astype(np.float64)
+    rows = mass.any(axis=1)
+    scores, mass, subgroups = scores[rows], mass[rows], holdout.subgroups[rows]
+    calibration = Calibration.fit(scores, mass, is_proba=model.head.has_proba)
+    evidence = Evidence(
+        mass, subgroups, sum_by(subgroups, mass, n_subgroups), by_recall=True
+    )
+    decision = Decision.tune(calibration, scores, evidence, per_subgroup=per_subgroup)
+    return Tuned(
+        model,
+        decision,
+        model,
+        replace(calibration, bias=calibration.bias + log_prior_shift),
+    )
 
 
 def _survey(

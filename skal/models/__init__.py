@@ -1,7 +1,7 @@
 """The one place that knows how to clone, seed, fit, score and embed a wrapped estimator."""
 
 from skal.models.head import Head
-from skal.models.model import SCARCE_LABELS, Model
+from skal.models.model import SCARCE_LABELS, Model, more_labels_may_cure
 from skal.models.resampling import TrainingSet
 from skal.models.rows import as_rows, count_rows, row_blocks, take_rows
 from skal.models.seeding import draw_seed, seeded_clone
@@ -14,6 +14,7 @@ __all__ = [
     "as_rows",
     "count_rows",
     "draw_seed",
+    "more_labels_may_cure",
     "row_blocks",
     "seeded_clone",
     "take_rows",

@@ -9,7 +9,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from skal._sklearn import check_parameters
+from skal._sklearn import InvalidParameterError, check_parameters
 from skal.models.head import Head
 from skal.models.resampling import TrainingSet, reads_raw_rows, resample
 from skal.models.rows import NotNumericError, map_rows, spread_rows
@@ -48,6 +48,11 @@ class Model:
         return any(hasattr(step, "fit_resample") for step in self.steps)
 
     @property
+    def is_incremental(self) -> bool:
+        """Whether the model can learn one batch at a time."""
+        return not self.steps and hasattr(self.head.classifier, "partial_fit")
+
+    @property
     def can_embed_unlabeled(self) -> bool:
         """Whether `fit_unlabeled` is enough for the head's input to be an embedding."""
         return not self.head.learns_embedding and not self._has_supervised_step()
@@ -76,12 +81,15 @@ class Model:
             raise ValueError(f"embedding_layer needs a skorch net; {self.name} is none.")
         check_parameters(self.estimator)
 
-    def trial_features(self, X: Any) -> Any:
-        """Return the head's input for a sample of X, or None if that takes labels."""
+    def check_input(self, X: Any, *, must_embed: bool = False) -> None:
+        """Refuse an X that cannot be read, as far as an unlabelled sample shows."""
         if self._has_supervised_step():
-            return None
-        sample = spread_rows(X, _TRIAL_ROWS)
-        return self.fresh(0).fit_unlabeled(sample, _TRIAL_ROWS).transform(sample)
+            return
+        trial, sample = self.fresh(0), spread_rows(X, _TRIAL_ROWS)
+        features = trial.fit_unlabeled(sample, _TRIAL_ROWS).transform(sample)
+        trial.head.check_input(features)
+        if must_embed and self.can_embed_unlabeled:
+            trial.head.embed(features)
 
     def fit_unlabeled(self, X: Any, max_rows: int) -> Self:
         """Fit the steps before the head on a sample of X, without labels."""
@@ -127,9 +135,11 @@ class Model:
         """Return probabilities or decision values, a column for each of `head.classes`."""
         return self.head.scores(self.transform(X))
 
-    def scores_of(self, X: Any, rows: np.ndarray) -> np.ndarray:
-        """Return the scores of some rows of X, without copying them all at once."""
-        return map_rows(self.scores, X, rows)
+    def scores_of(
+        self, X: Any, rows: np.ndarray | None, n_jobs: int | None = None
+    ) -> np.ndarray:
+        """Return the scores of some or all rows of X, without copying them all at once."""
+        return map_rows(self.scores, X, rows, n_jobs)
 
     def embeddings(self, X: Any) -> Any:
         """Return the embeddings of these rows, or None if they have no numeric form."""
@@ -154,6 +164,12 @@ class Model:
             if not isinstance(step, FrozenEstimator)
             for part in (step, *step.get_params(deep=True).values())
         )
+
+
+def more_labels_may_cure(error: ValueError, class_counts: np.ndarray) -> bool:
+    """Tell whether an estimator's error may be due to a class with few labels."""
+    is_scarce = class_counts.min() < SCARCE_LABELS
+    return is_scarce and not isinstance(error, InvalidParameterError)
 
 
 def _head_class(classifier: Any) -> type[Head]:

@@ -35,6 +35,18 @@ class RowView:
         return self.base[int(self.rows[position])]
 
 
+class _Joined:
+    def __init__(self, first: Any, second: Any) -> None:
+        self.first, self.second = first, second
+
+    def __len__(self) -> int:
+        return len(self.first) + len(self.second)
+
+    def __getitem__(self, row: int) -> Any:
+        n_first = len(self.first)
+        return self.first[row] if row < n_first else self.second[row - n_first]
+
+
 def is_lazy(X: Any) -> bool:
     """Tell whether X gives one row at a time, as a torch Dataset does."""
     return not (
@@ -142,6 +154,20 @@ def stack_rows(blocks: list[Any]) -> Any:
     if sparse.issparse(blocks[0]):
         return sparse.vstack(blocks, format="csr")
     return np.concatenate(blocks)
+
+
+def join_rows(first: Any, second: Any) -> Any:
+    """Return the rows of two collections of the same kind, one after the other."""
+    if isinstance(first, Mapping):
+        return {name: join_rows(part, second[name]) for name, part in first.items()}
+    if is_lazy(first):
+        return _Joined(first, second)
+    if nw.dependencies.is_into_dataframe(first):
+        frames = [nw.from_native(part, eager_only=True) for part in (first, second)]
+        return nw.concat(frames).to_native()
+    if isinstance(first, list | tuple) or nw.dependencies.is_into_series(first):
+        return [*first, *second]
+    return stack_rows([first, second])
 
 
 def share_of(n_rows: int, fraction: float) -> int:

@@ -1,0 +1,163 @@
+"""Worst-class accuracy of REDUCRSelector at a tenth of the rows, beside its baselines."""
+
+import time
+import tracemalloc
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from imblearn import FunctionSampler
+from imblearn.pipeline import make_pipeline
+from imblearn.under_sampling import RandomUnderSampler
+from sklearn.datasets import make_classification
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression, SGDClassifier
+from sklearn.metrics import roc_auc_score
+
+from benchmarks.datasets import TABLES, Split, load_table
+from benchmarks.report import accuracies, make_parser, print_table, run_all
+from skal import REDUCRSelector
+
+MODEL = LogisticRegression(max_iter=200)
+
+
+def load(args, name, seed):
+    warnings.simplefilter("ignore", ConvergenceWarning)
+    split = load_table(args.data, name, seed, max_pool=20_000)
+    return replace(split, subgroups=None, subgroups_test=None)
+
+
+def score(name, models, split, **fit_params):
+    rows = []
+    for method, model in models.items():
+        started = time.perf_counter()
+        model.fit(split.X, split.y, **(fit_params if hasattr(model, "rule") else {}))
+        milliseconds = 1000 * (time.perf_counter() - started)
+        rows.append(
+            {"data": name, "method": method, **accuracies(model, split), "ms": milliseconds}
+        )
+    return rows
+
+
+def balanced_tenth(X, y, seed):
+    """Take equally many rows of each class, from all rows: no holdout is set aside."""
+    order = np.random.default_rng(seed).permutation(len(y))
+    rank = pd.Series(y[order]).groupby(y[order]).cumcount().to_numpy()
+    rows = order[np.argsort(rank, kind="stable")[: len(y) // 10]]
+    return X[rows], y[rows]
+
+
+def methods(seed, rules=("train_loss",), model=MODEL):
+    return {
+        **{
+            rule: REDUCRSelector(model, rule=rule, balance=None, random_state=seed)
+            for rule in rules
+        },
+        "class-balanced sampling": make_pipeline(
+            FunctionSampler(func=balanced_tenth, kw_args={"seed": seed}), model
+        ),
+        "fit_resample, plain fit": make_pipeline(
+            REDUCRSelector(model, random_state=seed), model
+        ),
+        "default": REDUCRSelector(model, random_state=seed),
+    }
+
+
+def clean(name, seed, args):
+    """The tables as they are."""
+    everything = LogisticRegression(max_iter=200, class_weight="balanced")
+    rules = ("uniform", "balanced", "train_loss", "rho_loss", "reducr")
+    tuned = REDUCRSelector(MODEL, rule="balanced", random_state=seed)
+    models = {"all rows, reweighted": everything, "balanced, tuned": tuned}
+    return score(name, {**models, **methods(seed, rules)}, load(args, name, seed))
+
+
+def flip(y, rng):
+    classes, codes = np.unique(y, return_inverse=True)
+    jumps = rng.integers(1, len(classes), len(y)) * (rng.random(len(y)) < 0.1)
+    return classes[(codes + jumps) % len(classes)]
+
+
+def noisy(name, seed, args):
+    """A tenth of the labels flipped, with no X_val."""
+    split = load(args, name, seed)
+    return score(
+        name, methods(seed), replace(split, y=flip(split.y, np.random.default_rng(seed)))
+    )
+
+
+def with_validation(name, seed, split, X_val, y_val):
+    models = methods(seed)
+    del models["fit_resample, plain fit"]
+    return score(name, models, split, X_val=X_val, y_val=y_val)
+
+
+def noisy_with_clean_val(name, seed, args):
+    """A tenth of the labels flipped, and a quarter of the pool as a clean X_val."""
+    split = load(args, name, seed)
+    cut = len(split.y) // 4
+    rest = replace(
+        split, X=split.X[cut:], y=flip(split.y[cut:], np.random.default_rng(seed))
+    )
+    return with_validation(name, seed, rest, split.X[:cut], split.y[:cut])
+
+
+def shifted_val(name, seed, args):
+    """X_val and the test set moved by a quarter of a spread in each column, at random."""
+    split = load(args, name, seed)
+    cut = len(split.y) // 4
+    shift = np.random.default_rng(seed).choice(
+        [-0.25, 0.25], split.X.shape[1]
+    ) * split.X.std(0)
+    rest = replace(split, X=split.X[cut:], y=split.y[cut:], X_test=split.X_test + shift)
+    return with_validation(name, seed, rest, split.X[:cut] + shift, split.y[:cut])
+
+
+def boosting(name, seed, args):
+    """Boosting on 300,000 generated rows with a 2% class."""
+    X, y = make_classification(
+        400_000, 30, n_informative=15, n_clusters_per_class=8, weights=[0.98], flip_y=0,
+        random_state=seed,
+    )  # fmt: skip
+    split = Split(X[:300_000], y[:300_000], None, X[300_000:], y[300_000:], None)
+    model = HistGradientBoostingClassifier(random_state=seed)
+    models = {"undersampled": make_pipeline(RandomUnderSampler(random_state=seed), model)}
+    rows = []
+    for method, candidate in {**models, **methods(seed, (), model)}.items():
+        (row,) = score(name, {method: candidate}, split)
+        auc = roc_auc_score(split.y_test, candidate.predict_proba(split.X_test)[:, 1])
+        rows.append({**row, "auc x 1000": 1000 * auc})
+    return rows
+
+
+def stream():
+    """Peak memory in each tenth of a stream of 5,000,000 rows."""
+    rng, peaks = np.random.default_rng(0), []
+    selector = REDUCRSelector(SGDClassifier("log_loss"), random_state=0)
+    tracemalloc.start()
+    for _ in range(10):
+        tracemalloc.reset_peak()
+        for _ in range(10):
+            y = (rng.random(50_000) < 0.02).astype(int)
+            selector.partial_fit(rng.normal(0.5 * y[:, None], size=(len(y), 20)), y)
+        peaks.append(round(tracemalloc.get_traced_memory()[1] / 1e6, 1))
+    print(pd.Series(peaks, name="peak MB").to_frame().T.to_string())
+
+
+ROWS = {
+    f.__name__: f
+    for f in (clean, noisy, noisy_with_clean_val, shifted_val, boosting, stream)
+}
+
+if __name__ == "__main__":
+    parser = make_parser(__doc__)
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
+    args = parser.parse_args()
+    for row in map(ROWS.get, args.rows):
+        print(f"\n{row.__doc__}")
+        if row is stream:
+            stream()
+        else:
+            print_table(run_all(row, ["generated"] if row is boosting else TABLES, args))

@@ -1,0 +1,407 @@
+"""REDUCRSelector: row selection as a scikit-learn classifier and a sampler."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.metaestimators import available_if
+
+from skal._sklearn import HasMethods, Interval, RealNotInt, StrOptions, check_parameters
+from skal.balance import (
+    BALANCES,
+    BalancedClassifier,
+    is_tuning,
+    training_weights,
+    tune_on_holdout,
+)
+from skal.metrics.subgroups import Subgroups, read_subgroups
+from skal.models import Model, TrainingSet, as_rows, count_rows, draw_seed, take_rows
+from skal.models.labels import distinct, read_complete_labels
+from skal.models.rows import share_of
+from skal.reducr.holdout import Holdout
+from skal.reducr.priorities import Priorities
+from skal.reducr.reference import References
+from skal.reducr.rules import RULES, Reducr
+from skal.reducr.run import SelectionRun
+
+_CLASSIFIER = [HasMethods(["fit", "get_params"]), None]
+_METADATA = dict.fromkeys(["X_val", "y_val", "subgroups", "subgroups_val"], True)
+
+
+class REDUCRSelector(BalancedClassifier):
+    """Train on a share of the labelled rows, chosen so that the worst group does well.
+
+    Rows are shuffled and taken in large batches, and `rule` keeps a share of each. A
+    skorch net selects inside its training loop, anew in each epoch: its `batch_size`
+    is the selected batch. A model with `partial_fit` is updated on each selected
+    batch. Any other model is refitted in each of ten rounds.
+
+    Parameters
+    ----------
+    estimator : classifier, default=None
+        A classifier or Pipeline with probabilities or decision values; None is
+        logistic regression.
+    fraction : float, default=0.1
+        The share of the rows of X to keep, rounded down; at least one row a class.
+    rule : str, default="auto"
+        "reducr" is the published rule, and "rho_loss", "train_loss", "uniform" and
+        "balanced" are its baselines. "auto" shares each batch out among the groups by
+        weights that follow their accuracy on the holdout, and prefers rows that a
+        balanced reference model gets right. For a net, "auto" is "reducr" with shifted
+        experts and averaged weights; other rules return the net's best epoch.
+    reference_estimator : classifier, default=None
+        The model that is fitted on the holdout to judge the rows; None is `estimator`.
+        It may be smaller, or a `FrozenEstimator`.
+    experts : {"auto", "fitted", "shifted"}, default="auto"
+        "fitted" trains a reference model for each group, as published. "shifted" trains
+        one and shifts its logits, which cannot serve subgroups. "auto" is "fitted" for
+        ``rule="reducr"`` or with subgroups, unless the reference is frozen.
+    holdout : float, int or "auto", default="auto"
+        The share or number of rows to set aside when there is no `X_val`. "auto" is a
+        quarter, up to about 10,000 rows. A group with no row in the holdout lends it
+        some, which can still be selected.
+    superclasses : dict, default=None
+        Maps each class to a superclass, which then takes its place in the groups.
+    eta : float or "auto", default="auto"
+        The step size of the groups' weights. "auto" is 44 over the number of
+        selections, which moves them as far as the paper's long runs do.
+    gamma : float, default=9
+        An expert counts the rows of its own group 1 + gamma times.
+    balance : {"auto", "per_group", "reweight", None}, default="auto"
+        "auto" tunes the decision on the holdout, for worst plus mean group accuracy.
+        "per_group" does so for each subgroup, and needs `subgroups` as column names.
+        "reweight" refits on the kept rows with weights of 1 / group size. None is the
+        model as it was trained.
+    n_jobs : int, default=None
+        The number of joblib workers that fit and apply the reference models.
+    verbose : int or bool, default=0
+        Whether to show a progress bar.
+    random_state : int, RandomState or None, default=None
+        Governs the holdout and the selection, and seeds each nested `random_state`
+        that is None.
+
+    Attributes
+    ----------
+    estimator_ : classifier
+        The fitted clone of `estimator`.
+    classes_ : ndarray of shape (n_classes,)
+        The classes, sorted.
+    sample_indices_ : ndarray
+        Positions of the kept rows, ascending. After `partial_fit`, those of the last
+        chunk. For a net, the rows that it selected in most epochs.
+    history_ : list of dict
+        A row a round or epoch: `n_selected` so far and, by group, `selected`,
+        `weights`, `holdout_loss` and `holdout_accuracy`.
+    n_features_in_ : int
+        The number of columns of X, if it has columns.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if all are strings.
+
+    References
+    ----------
+    Bankes, Hughes, Bogunovic and Wang, "REDUCR: robust data downsampling using class
+    priority reweighting", NeurIPS 2024.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_classification
+    >>> from skal import REDUCRSelector
+    >>> X, y = make_classification(5000, weights=[0.9], random_state=0)
+    >>> selector = REDUCRSelector(fraction=0.1, random_state=0).fit(X, y)
+    >>> len(selector.sample_indices_)
+    500
+    >>> X_small, y_small = selector.fit_resample(X, y)
+    >>> X_small.shape
+    (500, 20)
+    """
+
+    __metadata_request__fit = _METADATA
+    __metadata_request__partial_fit = _METADATA
+    __metadata_request__fit_resample = {"subgroups": True}
+
+    _parameter_constraints = {
+        "estimator": _CLASSIFIER,
+        "fraction": [Interval(Real, 0, 1, closed="right")],
+        "rule": [StrOptions(set(RULES))],
+        "reference_estimator": _CLASSIFIER,
+        "experts": [StrOptions({"auto", "fitted", "shifted"})],
+        "holdout": [
+            Interval(RealNotInt, 0, 1, closed="neither"),
+            Interval(Integral, 1, None, closed="left"),
+            StrOptions({"auto"}),
+        ],
+        "superclasses": [Mapping, None],
+        "eta": [Interval(Real, 0, None, closed="left"), StrOptions({"auto"})],
+        "gamma": [Interval(Real, 0, None, closed="left")],
+        "balance": [StrOptions(BALANCES), None],
+        "n_jobs": [Integral, None],
+        "verbose": ["verbose"],
+        "random_state": ["random_state"],
+    }
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        fraction: float = 0.1,
+        rule: str = "auto",
+        reference_estimator: Any = None,
+        experts: str = "auto",
+        holdout: float | str = "auto",
+        superclasses: Mapping[Any, Any] | None = None,
+        eta: float | str = "auto",
+        gamma: float = 9,
+        balance: str | None = "auto",
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        random_state: Any = None,
+    ) -> None:
+        self.estimator = estimator
+        self.fraction = fraction
+        self.rule = rule
+        self.reference_estimator = reference_estimator
+        self.experts = experts
+        self.holdout = holdout
+        self.superclasses = superclasses
+        self.eta = eta
+        self.gamma = gamma
+        self.balance = balance
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        subgroups: Any = None,
+        subgroups_val: Any = None,
+    ) -> Self:
+        """Select rows and fit the model on them.
+
+        Parameters
+        ----------
+        X : any input that the wrapped estimator takes
+            The rows.
+        y : array-like of shape (n_rows,)
+            Their labels.
+        X_val, y_val : default=None
+            A holdout of your own, which may come from the distribution that matters or
+            have cleaner labels. No row of X is then set aside.
+        subgroups : array-like, str or list of str, default=None
+            A value for each row, several columns of values, or the names of columns of
+            X. A group is a class × subgroup cell.
+        subgroups_val : array-like, default=None
+            The same for `X_val`; not needed where `subgroups` names columns.
+
+        Returns
+        -------
+        self : REDUCRSelector
+            The fitted selector.
+        """
+        X, y, found = self._read(X, y, subgroups)
+        run = self._start(X, distinct(y), found)
+        given = _read_holdout(run.priorities, X_val, y_val, subgroups_val)
+        if self.reference_estimator is None:  # then all models can share what is read
+            X = run.model.open_pool(X)
+            given = given and replace(given, X=run.model.open_pool(given.X))
+        data = TrainingSet(X, y, found.codes)
+        candidates = run.split(data, given, is_stream=False)
+        n_keep = max(share_of(len(y), self.fraction), len(self.classes_))
+
+        is_net = run.model.head.selects_in_training and not run.model.is_frozen
+        if is_net:
+            kept = run.select_in_training(
+                data, candidates, n_keep, self.fraction, self.rule == "auto"
+            )
+        else:
+            kept = run.select(data, candidates, n_keep)
+        # One pass of `partial_fit` is enough to steer by, but seldom a finished model.
+        is_unfinished = self.rule == "auto" and run.model.is_incremental and not is_net
+        if not run.model.is_frozen and (
+            is_unfinished or not run.is_fitted or self.balance == "reweight"
+        ):
+            weigh = partial(training_weights, balance="reweight")
+            run.refit(data.take(kept), weigh if self.balance == "reweight" else None)
+        return self._finish(run, kept)
+
+    @available_if(lambda self: hasattr(self._template(), "partial_fit"))
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any,
+        classes: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        subgroups: Any = None,
+        subgroups_val: Any = None,
+    ) -> Self:
+        """Select from one chunk of a stream, and update the model, in bounded memory.
+
+        Needs an estimator with `partial_fit`. The holdout is gathered from the first
+        chunks and kept in the selector, so a pickle of it holds those rows.
+
+        Parameters
+        ----------
+        X, y : as for `fit`
+            The chunk.
+        classes : array-like, default=None
+            All classes of the stream; needed unless the first chunk has them all.
+        X_val, y_val, subgroups, subgroups_val : as for `fit`
+            A holdout replaces the one so far. The first chunk must have every subgroup.
+
+        Returns
+        -------
+        self : REDUCRSelector
+            The updated selector.
+        """
+        if self.balance == "reweight":
+            raise ValueError(
+                "balance='reweight' refits on all kept rows, so it cannot stream."
+            )
+        X, y, found = self._read(X, y, subgroups)
+        if not hasattr(self, "estimator_"):
+            known = distinct(y if classes is None else np.asarray(classes))
+            self._stream_ = self._start(X, known, found)
+        elif not hasattr(self, "_stream_"):  # go on from `fit`, which keeps no rows
+            self._stream_ = self._make_run(self.classes_, found)
+            self._stream_.model, self._stream_.is_fitted = self._model, True
+        self._check_columns(X, reset=False)
+        run = self._stream_
+        data = run.priorities.encode(X, y, found, "The chunk")
+        given = _read_holdout(run.priorities, X_val, y_val, subgroups_val)
+        candidates = run.split(data, given, is_stream=True)
+        kept = run.select(data, candidates, max(1, share_of(len(y), self.fraction)))
+        return self._finish(run, kept)
+
+    def fit_resample(self, X: Any, y: Any, *, subgroups: Any = None) -> tuple[Any, Any]:
+        """Return the rows that `fit` keeps, as an imbalanced-learn sampler does.
+
+        A model fitted on them no longer predicts the real class rates.
+
+        Parameters
+        ----------
+        X, y, subgroups : as for `fit`
+            The rows, their labels and their subgroups.
+
+        Returns
+        -------
+        X_kept, y_kept
+            In the same kinds of container.
+        """
+        kept = self.fit(X, y, subgroups=subgroups).sample_indices_
+        return take_rows(as_rows(X), kept), take_rows(as_rows(y), kept)
+
+    def _read(self, X: Any, y: Any, subgroups: Any) -> tuple[Any, np.ndarray, Subgroups]:
+        check_parameters(self)
+        X = as_rows(X)
+        found = self._read_subgroups(subgroups, X)
+        return X, read_complete_labels(y, count_rows(X)), found
+
+    def _start(self, X: Any, classes: np.ndarray, subgroups: Subgroups) -> SelectionRun:
+        if len(classes) < 2:
+            raise ValueError(
+                "y has only one class, and a classifier needs two. In a stream, pass "
+                "`classes` to the first partial_fit."
+            )
+        run = self._make_run(classes, subgroups)
+        run.model.check_input(X)
+        self._start_fit(X)
+        self.classes_ = classes
+        return run
+
+    def _make_run(self, classes: np.ndarray, subgroups: Subgroups) -> SelectionRun:
+        rng = np.random.default_rng(draw_seed(self.random_state))
+        model = Model(self._template(), draw_seed(rng), classes)
+        reference = model.fresh(draw_seed(rng), classes)
+        if self.reference_estimator is not None:
+            reference = Model(self.reference_estimator, draw_seed(rng), classes)
+        for part in model, reference:
+            _check_model(part, classes)
+
+        priorities = Priorities(classes, self.superclasses, subgroups)
+        is_net = model.head.selects_in_training
+        rule_class = (
+            Reducr if self.rule == "auto" and is_net and NETRULE else RULES[self.rule]
+        )
+        kind = rule_class.reference
+        if kind == "experts" and self._shifts_experts(reference, priorities):
+            kind = "shifted"
+        return SelectionRun(
+            model,
+            rule_class(len(priorities), len(classes), self.eta),
+            priorities,
+            Holdout(priorities, self.holdout, 1 - self.fraction),
+            References(reference, kind, priorities, self.gamma, self.n_jobs),
+            rng,
+            self.verbose,
+            is_fitted=model.is_frozen,
+        )
+
+    def _shifts_experts(self, reference: Model, priorities: Priorities) -> bool:
+        has_subgroups = priorities.n_subgroups > 1
+        must_shift = self.experts == "shifted" or reference.is_frozen
+        if must_shift and (has_subgroups or self.experts == "fitted"):
+            raise ValueError(
+                "Subgroups and experts='fitted' need a reference model for each group, so "
+                "the reference can be neither shifted nor a FrozenEstimator."
+            )
+        return must_shift or (self.experts == self.rule == "auto" and not has_subgroups)
+
+    def _finish(self, run: SelectionRun, kept: np.ndarray) -> Self:
+        tuned = None
+        if is_tuning(self.balance, run.model):
+            seen = run.priorities.codes(run.model.head.classes)
+            tuned = tune_on_holdout(
+                run.model,
+                run.holdout_scores(),
+                run.held,
+                run.priorities.n_subgroups,
+                run.holdout.log_prior_shift()[seen],
+                per_subgroup=self.balance == "per_group",
+            )
+        self.sample_indices_, self.history_ = kept, run.history
+        self._set_model(run.model, tuned, run.priorities.subgroups)
+        return self
+
+
+NETRULE = 1
+
+
+def _check_model(model: Model, classes: np.ndarray) -> None:
+    model.check()
+    if not model.head.has_scores:
+        raise ValueError(
+            f"Selection needs predict_proba or decision_function, which {model.name} lacks."
+        )
+    if model.head.selects_in_training and model.resamples:
+        raise ValueError(
+            "A net selects its own batches, so its Pipeline can have no sampler."
+        )
+    if model.is_frozen and not np.isin(model.head.classes, classes).all():
+        raise ValueError(
+            f"The frozen {model.name} has the classes {model.head.classes.tolist()}, but y "
+            f"has {classes.tolist()}."
+        )
+
+
+def _read_holdout(
+    priorities: Priorities, X: Any, y: Any, subgroups: Any
+) -> TrainingSet | None:
+    if X is None:
+        if y is not None or subgroups is not None:
+            raise ValueError("y_val and subgroups_val need X_val.")
+        return None
+    X = as_rows(X)
+    subgroups = priorities.subgroups.columns if subgroups is None else subgroups
+    if subgroups is None and priorities.n_subgroups > 1:
+        raise ValueError("With subgroups as values, X_val needs subgroups_val too.")
+    labels = read_complete_labels(y, count_rows(X), "y_val")
+    return priorities.encode(X, labels, read_subgroups(subgroups, len(labels), X), "X_val")

@@ -1,0 +1,329 @@
+"""REDUCRSelector: its rules, each kind of model, and each way of use."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import torch
+from imblearn.pipeline import make_pipeline as make_sampling_pipeline
+from scipy import sparse
+from sklearn import config_context
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LinearRegression, LogisticRegression, SGDClassifier
+from sklearn.multiclass import OutputCodeClassifier
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import LinearSVC
+from sklearn.tree import DecisionTreeClassifier
+from skorch.callbacks import Callback
+
+from skal import REDUCRSelector
+from skal.metrics import worst_class_accuracy, worst_group_accuracy
+from skal.metrics.subgroups import read_subgroups
+from skal.models import Model, TrainingSet
+from skal.nets import ResNetClassifier
+from skal.reducr.priorities import Priorities
+from skal.reducr.reference import References
+from skal.reducr.rules import RULES, Reducr, Review
+from tests.helpers import Recorder, make_people, make_people_model, make_table
+from tests.test_skorch import TwoInputs, make_net
+
+X_ALL, Y_ALL = make_table(6000, (0.8, 0.15, 0.05), class_sep=0.8)
+X, Y, X_TEST, Y_TEST = X_ALL[:3000], Y_ALL[:3000], X_ALL[3000:], Y_ALL[3000:]
+
+
+def select(estimator=None, **settings):
+    return REDUCRSelector(estimator, **{"random_state": 0, **settings})
+
+
+def worst(model):
+    return worst_class_accuracy(Y_TEST, model.predict(X_TEST))
+
+
+@pytest.mark.parametrize("xp", [np, torch])
+def test_one_step_by_hand(xp):
+    rule = Reducr(n_groups=2, n_classes=2, eta=np.log(3))
+    rule.credit[:] = [0, 1]  # so the weights are 3/4 and 1/4
+    rule.begin(2, xp)
+    rule.observe(Review(np.array([0.5, 0.1]), np.zeros(2)), 0)
+    loss = xp.asarray([2.0, 1.0, 3.0, 1.0])
+    experts = xp.asarray([[1.0, 5.0], [0.9, 0.0], [3.0, 0.2], [2.0, 2.0]])
+    # Excess, clipped before it is weighted: [1, 0], [0.1, 1], [0, 2.8], [0, 0].
+    assert rule.score(loss, experts, None).tolist() == pytest.approx([0.75, 0.325, 0.7, 0])
+    assert rule.choose(loss, experts, None, 2).tolist() == [0, 2]
+    assert rule.credit.tolist() == pytest.approx([1 - 2 * 0.5, 1 + 2.8 - 2 * 0.1])
+
+
+def test_auto_eta_moves_the_weights_as_far_in_any_length_of_run():
+    def weights(n_selected):
+        rule = Reducr(2, 2, "auto")
+        rule.begin(n_selected)
+        rule.credit += [0, 0.01 * n_selected]
+        return rule.weights()
+
+    np.testing.assert_allclose(weights(100), weights(440_000))
+    assert weights(440_000)[0] == pytest.approx(1 / (1 + np.exp(-1e-4 * 4400)))
+
+
+def test_train_loss_draws_by_rank():
+    rule, rng = RULES["train_loss"](2, 2, "auto"), np.random.default_rng(0)
+    loss = np.array([1.0, 9.0, 5.0, 2.0])
+    drawn = [rule.choose(loss, None, rng.gumbel(size=4), 1)[0] for _ in range(4000)]
+    chances = 100 ** -(np.array([3, 0, 1, 2]) / 4)
+    np.testing.assert_allclose(
+        np.bincount(drawn) / 4000, chances / chances.sum(), atol=0.02
+    )
+
+
+@pytest.mark.parametrize("superclasses", [None, {0: "a", 1: "b", 2: "b"}])
+def test_shifted_experts_equal_fitted_ones_where_weights_only_move_the_prior(superclasses):
+    priorities = Priorities(np.arange(3), superclasses, read_subgroups(None, 1))
+    data, losses = TrainingSet(X, Y, np.zeros(3000, dtype=int)), []
+    for kind in "experts", "shifted":
+        references = References(Model(GaussianNB(), 0), kind, priorities, 9, None)
+        references.fit(data, np.random.default_rng(0))
+        losses.append(references.losses(data, np.arange(200)))
+    assert losses[0].shape == (200, len(priorities))
+    np.testing.assert_allclose(*losses, atol=1e-4)
+
+
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("estimator", [None, GaussianNB()])
+def test_contract(rule, estimator):
+    fitted = []
+
+    class Reference(Recorder):
+        def fit(self, X, y, sample_weight=None):
+            fitted.append(X)
+            return super().fit(X, y, sample_weight)
+
+    selector = select(estimator, rule=rule, fraction=0.07, reference_estimator=Reference())
+    rows = selector.fit(X, Y).sample_indices_
+    assert len(set(rows)) == len(rows) == 210
+    assert set(Y[rows]) == {0, 1, 2}
+    assert len(fitted) == {"auto": 1, "rho_loss": 1, "reducr": 3}.get(rule, 0)
+    assert not any(np.isin(X[rows, 0], holdout[:, 0]).any() for holdout in fitted)
+    np.testing.assert_array_equal(selector.fit_resample(X, Y)[0], X[rows])
+
+    history = pd.DataFrame(selector.history_)
+    assert history.n_selected.iloc[-1] == 210
+    assert list(pd.DataFrame(list(history.selected)).sum()) == list(np.bincount(Y[rows]))
+    np.testing.assert_allclose(pd.DataFrame(list(history.weights)).sum(axis=1), 1)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        None,
+        LinearSVC(),
+        SGDClassifier(),
+        KNeighborsClassifier(),
+        DecisionTreeClassifier(min_samples_leaf=5),
+        HistGradientBoostingClassifier(max_iter=20),
+    ],
+)
+def test_the_default_lifts_the_worst_class(estimator):
+    uniform = select(estimator, rule="uniform", balance=None).fit(X, Y)
+    assert worst(select(estimator).fit(X, Y)) > max(0.72, worst(uniform))
+
+
+def test_as_a_sampler_for_another_model():
+    pipeline = make_sampling_pipeline(select(), LogisticRegression()).fit(X, Y)
+    assert worst(pipeline) > worst(LogisticRegression().fit(X, Y)) + 0.05
+
+
+@pytest.mark.parametrize("n_rows", [3000, 60_000])
+def test_calibrated_probabilities_have_the_real_rates(n_rows):
+    X, y = make_table(n_rows, (0.99, 0.01) if n_rows > 3000 else (0.9, 0.1))
+    selector = select(fraction=0.02).fit(X, y)
+    assert selector.predict_calibrated_proba(X)[:, 1].mean() == pytest.approx(
+        y.mean(), rel=0.2
+    )
+
+
+@pytest.mark.parametrize("convert", [sparse.coo_array, pl.DataFrame, pd.DataFrame])
+def test_containers(convert):
+    X_kept, y_kept = select().fit_resample(convert(X), pd.Series(Y))
+    assert isinstance(X_kept, sparse.csr_array if convert is sparse.coo_array else convert)
+    assert list(y_kept.index) == list(select().fit(X, Y).sample_indices_)
+
+
+def test_rows_sorted_by_class_are_shuffled():
+    order = np.argsort(Y, kind="stable")
+    selector = select(SGDClassifier(), rule="uniform").fit(X[order], Y[order])
+    assert all(sum(map(bool, row["selected"].values())) > 1 for row in selector.history_)
+
+
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("has_val", [False, True])
+def test_a_class_with_two_rows_or_none_in_the_holdout(rule, has_val):
+    y = np.where(np.arange(3000) < 2, 9, Y)
+    val = {"X_val": X_TEST, "y_val": Y_TEST} if has_val else {}
+    selector = select(rule=rule).fit(X, y, **val)
+    assert 9 in y[selector.sample_indices_]
+    assert np.isfinite(list(selector.history_[-1]["weights"].values())).all()
+    assert np.isfinite(selector.predict_proba(X)).all()
+
+
+@pytest.mark.parametrize(("fraction", "n_kept"), [(1e-4, 3), (0.9, 2700), (1.0, 3000)])
+def test_extreme_fractions(fraction, n_kept):
+    assert len(select(fraction=fraction).fit(X, Y).sample_indices_) == n_kept
+
+
+def test_wrong_labels_are_left_out():
+    rng = np.random.default_rng(0)
+    noisy = np.where(rng.random(3000) < 0.1, (Y + rng.integers(1, 3, 3000)) % 3, Y)
+    shares = [
+        np.mean((noisy != Y)[selector.sample_indices_])
+        for rule in ("auto", "balanced")
+        for selector in [select(rule=rule).fit(X, noisy, X_val=X_TEST, y_val=Y_TEST)]
+    ]
+    assert shares[0] < 0.75 * shares[1]
+
+
+@pytest.mark.parametrize("rule", ["auto", "reducr"])
+def test_subgroups_and_a_holdout_with_preprocessing_inside(rule):
+    (frame, y), (val, y_val) = make_people(2000), make_people(1000, seed=1)
+    selector = select(make_people_model(), rule=rule, n_jobs=2)
+    selector.fit(frame, y, X_val=val, y_val=y_val, subgroups="sex")
+    assert ("high", "f") in selector.history_[-1]["weights"]
+    assert worst_group_accuracy(y_val, selector.predict(val), val.sex) > 0.75
+
+
+def test_a_holdout_goes_through_the_pipeline_under_transform_input():
+    steps = [("scale", StandardScaler()), ("select", select())]
+    with config_context(enable_metadata_routing=True):
+        pipeline = Pipeline(steps, transform_input=["X_val"])
+        pipeline.fit(X + 50, Y, X_val=X_TEST + 50, y_val=Y_TEST)
+    assert min(pipeline[-1].history_[-1]["holdout_accuracy"].values()) > 0.7
+    with pytest.raises(TypeError, match="X_val"):
+        select().fit_resample(X, Y, X_val=X_TEST)
+
+
+@pytest.mark.parametrize("rule", ["auto", "reducr"])
+def test_a_frozen_reference_is_never_refitted(rule):
+    reference = LogisticRegression().fit(X_TEST, Y_TEST)
+    before = reference.coef_.copy()
+    assert (
+        worst(select(rule=rule, reference_estimator=FrozenEstimator(reference)).fit(X, Y))
+        > 0.7
+    )
+    np.testing.assert_array_equal(reference.coef_, before)
+
+
+def test_reweight_refits_on_the_kept_rows():
+    fitted = select(Recorder(), rule="uniform", balance="reweight").fit(X, Y).estimator_
+    np.testing.assert_allclose(np.bincount(fitted.y_, fitted.weights_), 100)
+
+
+@pytest.mark.parametrize(
+    ("settings", "fit_params", "cause"),
+    [
+        ({"estimator": LinearRegression()}, {}, "is a regressor"),
+        ({"estimator": OutputCodeClassifier(LinearSVC())}, {}, "predict_proba or decision"),
+        ({"estimator": LogisticRegression(C=-1)}, {}, "'C' parameter"),
+        ({"fraction": 0}, {}, "'fraction' parameter"),
+        ({"superclasses": {0: "a"}}, {}, r"no entry for the classes \[1, 2\]"),
+        ({"rule": "reducr", "experts": "shifted"}, {"subgroups": X[:, 0] > 0}, "Subgroups"),
+        ({}, {"X_val": X_TEST}, "y_val"),
+        ({}, {"y_val": Y_TEST}, "need X_val"),
+        ({}, {"X_val": X_TEST, "y_val": Y_TEST + 1}, r"X_val has the labels .*\[3\]"),
+        ({}, {"X_val": X, "y_val": Y, "subgroups": X[:, 0] > 0}, "subgroups_val"),
+    ],
+)
+def test_refusals(settings, fit_params, cause):
+    with pytest.raises(ValueError, match=cause):
+        select(**settings).fit(X, Y, **fit_params)
+
+
+def test_one_update_a_selected_batch():
+    class Counting(GaussianNB):
+        def partial_fit(self, X, y, classes=None):
+            self.sizes_ = [*getattr(self, "sizes_", []), len(y)]
+            return super().partial_fit(X, y, classes)
+
+    sizes = select(Counting(), rule="reducr", fraction=0.2).fit(X, Y).estimator_.sizes_
+    assert sum(sizes) == 600
+    assert set(sizes[1:]) <= {33, 34}
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_a_stream_names_the_rows_of_each_chunk(rule):
+    selector = select(GaussianNB(), rule=rule)
+    for rows in np.split(np.arange(3000), 6):
+        selector = pickle.loads(
+            pickle.dumps(selector.partial_fit(X[rows], Y[rows], [0, 1, 2]))
+        )
+        assert len(selector.sample_indices_) == 50
+        assert selector.sample_indices_.max() < 500
+    assert selector.estimator_.class_count_.sum() == 300
+    assert worst(selector) > 0.6
+
+
+def test_a_stream_needs_bounded_memory():
+    selector, sizes = select(GaussianNB(), fraction=0.01), []
+    for _ in range(6):
+        selector.partial_fit(*make_table(30_000, seed=0))
+        sizes.append(len(pickle.dumps(selector)))
+    assert sizes[-1] < 1.05 * sizes[2]
+
+
+@pytest.mark.parametrize("rule", ["auto", "reducr"])
+def test_a_stream_of_tiny_chunks_that_starts_on_one_class(rule):
+    selector = select(SGDClassifier(), rule=rule)
+    for rows in [np.flatnonzero(Y == 0)[:5], *np.split(np.arange(100), 20)]:
+        assert len(selector.partial_fit(X[rows], Y[rows], [0, 1, 2]).sample_indices_) >= 1
+    with pytest.raises(ValueError, match=r"\[7\]"):
+        selector.partial_fit(X[:5], [7] * 5)
+    assert not hasattr(select(), "partial_fit")
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_a_net_selects_inside_its_own_loop(rule):
+    sizes = []
+
+    class Note(Callback):
+        def on_batch_end(self, net, batch, y_pred, **kwargs):
+            sizes.append((len(batch[1]), len(y_pred)))
+
+    net = make_net(module__n_outputs=3, callbacks=[Note()], max_epochs=4)
+    selector = select(net, rule=rule, reference_estimator=LogisticRegression()).fit(X, Y)
+    assert sizes.count((16, 16)) == 4 * (2251 // 160)
+    assert min(sizes) >= (2, 2)
+    assert len(selector.history_) == 4
+    assert len(set(selector.sample_indices_)) == 300
+    assert selector.score(X_TEST, Y_TEST) > 0.6
+
+
+def test_a_net_ends_on_its_best_epoch():
+    net = make_net(module__n_outputs=3, lr=1, max_epochs=6)
+    selector = select(net, rule="balanced", balance=None).fit(
+        X, Y, X_val=X_TEST, y_val=Y_TEST
+    )
+    epochs = [min(row["holdout_accuracy"].values()) for row in selector.history_]
+    assert worst(selector) == max(epochs) > epochs[-1]
+
+
+def test_a_net_on_a_dict_with_tiny_batches_and_as_a_stream():
+    parts, y = {"left": X[:215, :2], "right": X[:215, 2:]}, Y[:215] > 0
+    selector = select(make_net(TwoInputs, batch_size=2, max_epochs=1)).fit(parts, y)
+    assert min(selector.estimator_.history[-1, "batches", :, "train_batch_size"]) == 2
+    for _ in range(2):
+        assert len(selector.partial_fit(parts, y).sample_indices_) == 21
+
+
+def test_a_resnet_selects_in_its_step():
+    y = np.array(["dark", "light"])[np.arange(80) % 2]
+    images = np.random.default_rng(0).random((80, 8, 8)) + (y == "light")[:, None, None]
+    selector = select(ResNetClassifier(batch_size=8, max_epochs=3), fraction=0.25).fit(
+        images, y
+    )
+    assert selector.estimator_.history[-1, "batches", :, "train_batch_size"] == [8, 8]
+    assert selector.history_[-1]["n_selected"] == 48
+    assert len(selector.sample_indices_) == 20
+    assert set(pickle.loads(pickle.dumps(selector)).predict(images)) <= set(y)
