@@ -1,6 +1,7 @@
 """Out-of-sample scores for the bought labels, with none of them set aside."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -26,7 +27,9 @@ def score_labels(
         if chooser is None or len(chooser.head.classes) != len(model.head.classes):
             is_new = folds == 0
             chooser = refit(data.take(np.flatnonzero(~is_new)))
-        return HeldOut.score(chooser, loop.X, rows[is_new], data.y[is_new])
+        return replace(
+            HeldOut.score(chooser, loop.X, rows[is_new], data.y[is_new]), is_proxy=True
+        )
 
     held_out = HeldOut.score(model, loop.X, rows, data.y)
     scored_folds = folds[np.isin(rows, held_out.rows)]

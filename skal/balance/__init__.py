@@ -1,7 +1,8 @@
 """The final model and its decision, shared by skal's estimators."""
 
 from skal.balance.classifier import BalancedClassifier
-from skal.balance.tuning import HeldOut, Tuned, tune_on_holdout, tune_on_pool
+from skal.balance.survey import HeldOut
+from skal.balance.tuning import Tuned, tune_on_holdout, tune_on_pool
 from skal.balance.weights import BALANCES, is_tuning, training_weights
 
 __all__ = [

@@ -9,6 +9,8 @@ from scipy.optimize import minimize
 from skal.models.threads import one_blas_thread
 
 _BIAS_PENALTY = 0.3
+#: Another model's scores share their temperature with this one's, but hardly their bias.
+_PROXY_BIAS_PENALTY = 100.0
 _MIN_SLOPE = 0.02
 _MIN_FLOOR = 1e-12
 
@@ -22,12 +24,19 @@ class Calibration:
     bias: np.ndarray
 
     @classmethod
-    def fit(cls, scores: np.ndarray, targets: np.ndarray, *, is_proba: bool) -> Self:
-        """Fit out-of-sample scores to one-hot or soft targets."""
+    def fit(
+        cls,
+        scores: np.ndarray,
+        targets: np.ndarray,
+        *,
+        is_proba: bool,
+        is_proxy: bool = False,
+    ) -> Self:
+        """Fit out-of-sample scores, or a proxy model's, to one-hot or soft targets."""
         # A forest's zero means less than one vote, not an impossible class.
         floor = max(scores[scores > 0].min() / 2, _MIN_FLOOR) if is_proba else None
         raw = cls(floor, 1.0, np.zeros(scores.shape[1]))
-        slopes, bias = fit_blend([raw.logits(scores)], targets)
+        slopes, bias = fit_blend([raw.logits(scores)], targets, is_proxy=is_proxy)
         return cls(floor, max(slopes[0], _MIN_SLOPE), bias[0])
 
     def logits(self, scores: np.ndarray) -> np.ndarray:
@@ -38,7 +47,11 @@ class Calibration:
 
 
 def fit_blend(
-    logits: list[np.ndarray], targets: np.ndarray, subgroups: np.ndarray | None = None
+    logits: list[np.ndarray],
+    targets: np.ndarray,
+    subgroups: np.ndarray | None = None,
+    *,
+    is_proxy: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Fit softmax(Σ slope × logits + bias), shrunk towards the first logits alone.
 
@@ -51,7 +64,8 @@ def fit_blend(
     cells = (subgroups[:, None] * n_classes + np.arange(n_classes)).ravel()
     prior = np.zeros(n_slopes + cells.max() + 1)
     prior[0] = 1
-    penalty = np.where(np.arange(len(prior)) < n_slopes, 1, _BIAS_PENALTY)
+    is_slope = np.arange(len(prior)) < n_slopes
+    penalty = np.where(is_slope, 1, _PROXY_BIAS_PENALTY if is_proxy else _BIAS_PENALTY)
     flat = stacked.reshape(n_slopes, -1)
     # L-BFGS needs far fewer steps when each parameter has about the same curvature.
     unit = np.full(len(prior), np.sqrt(n_classes / n_rows))
@@ -69,7 +83,7 @@ def fit_blend(
         gradient = np.concatenate([flat @ error, np.bincount(cells, error)])
         return value, (gradient + penalty * shift) * unit
 
-    lowest = np.where(np.arange(len(prior)) < n_slopes, -prior / unit, -np.inf)
+    lowest = np.where(is_slope, -prior / unit, -np.inf)
     bounds = np.column_stack([lowest, np.full(len(prior), np.inf)])
     with one_blas_thread():
         found = minimize(loss, 0 * prior, jac=True, bounds=bounds, options={"ftol": 1e-6})

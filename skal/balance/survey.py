@@ -6,7 +6,7 @@ that is estimated, and then summed over the pool.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -16,6 +16,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from skal.balance.calibration import fit_blend
 from skal.balance.offsets import sum_by
+from skal.models import Model
 from skal.models.labels import ignoring_class_count_warning
 
 _N_TREES = 32
@@ -24,6 +25,29 @@ _MAX_FOREST_ROWS = 20_000
 _VOTE_FLOOR = 0.01
 #: The log-likelihood that the forest must add to count as knowing more than the model.
 _CLEAR_GAIN = 3.0
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Labelled rows of X, with scores from a model that did not train on them."""
+
+    rows: np.ndarray
+    codes: np.ndarray
+    scores: np.ndarray
+    #: Whether that was a single earlier model, whose quirks the final one need not share.
+    is_proxy: bool = False
+
+    @classmethod
+    def score(cls, model: Model, X: Any, rows: np.ndarray, labels: np.ndarray) -> Self:
+        """Score those of the rows whose class the model knows."""
+        classes = model.head.classes
+        if not (is_known := np.isin(labels, classes)).any():
+            raise ValueError(
+                f"No label is among the model's classes {classes.tolist()}, so its "
+                "decision cannot be tuned."
+            )
+        rows, codes = rows[is_known], np.searchsorted(classes, labels[is_known])
+        return cls(rows, codes, model.scores_of(X, rows))
 
 
 @dataclass(frozen=True)
@@ -51,22 +75,25 @@ def believe(
     logits: np.ndarray,
     features: Any,
     subgroups: np.ndarray,
-    labeled: np.ndarray,
-    codes: np.ndarray,
+    held_out: HeldOut,
     seed: int,
 ) -> Beliefs:
     """Blend the model's logits with a small forest's, and a bias for each group.
 
-    The forest sees what a model of the wrong shape cannot. The logits of the
-    `labeled` rows, whose classes are `codes`, must be out-of-sample.
+    The forest sees what a model of the wrong shape cannot. The first rows are those
+    of `held_out`, with its scores.
     """
+    codes, labeled = held_out.codes, np.arange(len(held_out.codes))
     targets = np.eye(logits.shape[1])[codes]
     sources = [logits]
     if features is not None and features.shape[1] <= _MAX_FOREST_COLUMNS:
         sources.append(_forest_logits(features, labeled, codes, logits.shape[1], seed))
     n_subgroups = subgroups.max() + 1
     slopes, bias = fit_blend(
-        [source[labeled] for source in sources], targets, subgroups[labeled]
+        [source[labeled] for source in sources],
+        targets,
+        subgroups[labeled],
+        is_proxy=held_out.is_proxy,
     )
     bias = np.pad(bias, [(0, n_subgroups - len(bias)), (0, 0)])
     blend = np.tensordot(slopes, sources, axes=1) + bias[subgroups]

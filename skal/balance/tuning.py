@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from scipy.special import softmax
@@ -10,7 +10,7 @@ from scipy.special import softmax
 from skal.balance.calibration import Calibration
 from skal.balance.decision import Decision
 from skal.balance.offsets import Evidence, sum_by, tune_offsets
-from skal.balance.survey import believe, choose_rows
+from skal.balance.survey import HeldOut, believe, choose_rows
 from skal.models import SCARCE_LABELS, Model, TrainingSet, count_rows, draw_seed, take_rows
 
 _MAX_SCORED_ROWS = 2**17
@@ -33,27 +33,6 @@ class Tuned:
     calibration: Calibration
 
 
-@dataclass(frozen=True)
-class HeldOut:
-    """Labelled rows of X, with scores from a model that did not train on them."""
-
-    rows: np.ndarray
-    codes: np.ndarray
-    scores: np.ndarray
-
-    @classmethod
-    def score(cls, model: Model, X: Any, rows: np.ndarray, labels: np.ndarray) -> Self:
-        """Score those of the rows whose class the model knows."""
-        classes = model.head.classes
-        if not (is_known := np.isin(labels, classes)).any():
-            raise ValueError(
-                f"No label is among the model's classes {classes.tolist()}, so its "
-                "decision cannot be tuned."
-            )
-        rows, codes = rows[is_known], np.searchsorted(classes, labels[is_known])
-        return cls(rows, codes, model.scores_of(X, rows))
-
-
 def tune_on_pool(
     model: Model,
     X: Any,
@@ -72,22 +51,22 @@ def tune_on_pool(
     model on rows of the pool, labelled by the best decision under what is believed.
     """
     one_hot = np.eye(held_out.scores.shape[1])[held_out.codes]
-    calibration = Calibration.fit(held_out.scores, one_hot, is_proba=model.head.has_proba)
+    calibration = Calibration.fit(
+        held_out.scores, one_hot, is_proba=model.head.has_proba, is_proxy=held_out.is_proxy
+    )
     rows, weights, scores = _survey(model, calibration, X, subgroups, held_out, rng)
     sample, subgroups = take_rows(X, rows), subgroups[rows]
-    labeled = np.arange(len(held_out.rows))
     beliefs = believe(
         calibration.logits(scores),
         None if model.head.learns_embedding else model.embeddings(sample),
         subgroups,
-        labeled,
-        held_out.codes,
+        held_out,
         draw_seed(rng),
     )
     evidence = Evidence(beliefs.proba * weights[:, None], subgroups, label_counts)
 
     has_gaps = len(label_counts) > 1 and not per_subgroup
-    can_learn = beliefs.forest_knows_more and len(rows) > 2 * len(labeled)
+    can_learn = beliefs.forest_knows_more and len(rows) > 2 * len(held_out.rows)
     final, final_calibration = model, calibration
     if refit is not None and (has_gaps or (can_learn and _underfits(model, X, held_out))):
         verdict = _best_labels(beliefs.proba, evidence, held_out.codes)

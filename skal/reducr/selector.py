@@ -328,9 +328,7 @@ class REDUCRSelector(BalancedClassifier):
 
         priorities = Priorities(classes, self.superclasses, subgroups)
         is_net = model.head.selects_in_training
-        rule_class = (
-            Reducr if self.rule == "auto" and is_net and NETRULE else RULES[self.rule]
-        )
+        rule_class = Reducr if self.rule == "auto" and is_net else RULES[self.rule]
         kind = rule_class.reference
         if kind == "experts" and self._shifts_experts(reference, priorities):
             kind = "shifted"
@@ -370,9 +368,6 @@ class REDUCRSelector(BalancedClassifier):
         self.sample_indices_, self.history_ = kept, run.history
         self._set_model(run.model, tuned, run.priorities.subgroups)
         return self
-
-
-NETRULE = 1
 
 
 def _check_model(model: Model, classes: np.ndarray) -> None:
