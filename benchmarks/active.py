@@ -1,6 +1,5 @@
 """Worst-group accuracy of ActiveLearner on tables and text, beside its baselines."""
 
-import time
 import warnings
 
 from imblearn.under_sampling import RandomUnderSampler
@@ -10,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks.datasets import TABLES, load
-from benchmarks.report import accuracies, make_parser, print_table, run_all
+from benchmarks.report import accuracies, make_parser, print_table, run_all, timed
 from skal import ActiveLearner
 from skal.strategies import STRATEGIES
 
@@ -61,15 +60,13 @@ def run(name, seed, args):
     split, rows = load(args.data, name, seed), []
     for method, settings in (ablation if args.ablation else baselines)(args.budget).items():
         learner = ActiveLearner(MODELS[args.model], budget=args.budget, random_state=seed)
-        started = time.perf_counter()
-        fitted = fit(learner.set_params(**settings), split)
-        milliseconds = 1000 * (time.perf_counter() - started)
+        fitted, seconds = timed(fit, learner.set_params(**settings), split)
         rows.append(
             {
                 "data": name,
                 "method": method,
                 **accuracies(fitted, split),
-                "ms": milliseconds,
+                "ms": 1000 * seconds,
             }
         )
     return rows

@@ -1,7 +1,6 @@
 """Speed of ResNetClassifier beside skorch. The rows that need a GPU run if there is one."""
 
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,7 @@ from torchvision.models import resnet18
 from torchvision.transforms import v2
 
 from benchmarks.datasets import PRETRAINED, load_cifar, step_imbalanced
-from benchmarks.report import accuracies, make_parser
+from benchmarks.report import accuracies, make_parser, timed
 from skal import ActiveLearner
 from skal.nets import ResNetClassifier
 from skal.nets.backbone import _pretrained_body
@@ -78,12 +77,6 @@ def skorch_net(module, n_rows, epochs, batch_size, lr, tuned):
         verbose=0,
         **settings,
     )
-
-
-def timed(function, *args):
-    started = time.perf_counter()
-    result = function(*args)
-    return result, time.perf_counter() - started
 
 
 def training(split):

@@ -1,6 +1,7 @@
 """Command line and tables that the benchmarks share."""
 
 import argparse
+import time
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,13 @@ def make_parser(description, seeds=5):
     parser.add_argument("--seeds", type=int, default=seeds)
     parser.add_argument("--jobs", type=int, default=-1)
     return parser
+
+
+def timed(function, *args, **kwargs):
+    """Return the function's result and its seconds."""
+    started = time.perf_counter()
+    result = function(*args, **kwargs)
+    return result, time.perf_counter() - started
 
 
 def accuracies(model, split):

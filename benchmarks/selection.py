@@ -1,6 +1,5 @@
 """Worst-class accuracy of REDUCRSelector at a tenth of the rows, beside its baselines."""
 
-import time
 import tracemalloc
 import warnings
 from dataclasses import replace
@@ -17,7 +16,7 @@ from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.datasets import TABLES, Split, load_table
-from benchmarks.report import accuracies, make_parser, print_table, run_all
+from benchmarks.report import accuracies, make_parser, print_table, run_all, timed
 from skal import REDUCRSelector
 
 MODEL = LogisticRegression(max_iter=200)
@@ -32,11 +31,16 @@ def load(args, name, seed):
 def score(name, models, split, **fit_params):
     rows = []
     for method, model in models.items():
-        started = time.perf_counter()
-        model.fit(split.X, split.y, **(fit_params if hasattr(model, "rule") else {}))
-        milliseconds = 1000 * (time.perf_counter() - started)
+        _, seconds = timed(
+            model.fit, split.X, split.y, **(fit_params if hasattr(model, "rule") else {})
+        )
         rows.append(
-            {"data": name, "method": method, **accuracies(model, split), "ms": milliseconds}
+            {
+                "data": name,
+                "method": method,
+                **accuracies(model, split),
+                "ms": 1000 * seconds,
+            }
         )
     return rows
 

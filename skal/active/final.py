@@ -47,7 +47,7 @@ def _fit_on_labels(loop: QueryLoop, balance: str | None, sampler: Any) -> tuple[
     """Return the model fitted on the real labels, and the sampler if it could run."""
     if len(loop.ledger.seen_counts) < 2:
         raise ValueError(
-            f"The {len(loop.ledger)} labels bought show only one class, and a classifier "
+            f"The {len(loop.ledger)} labels show only one class or none, and a classifier "
             "needs two. Raise the budget, or start from a y that holds a rare example."
         )
     model = loop.fresh_model()

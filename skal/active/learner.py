@@ -94,8 +94,9 @@ class ActiveLearner(BalancedClassifier):
         `n_labels`, `class_counts`, `group_counts`, `minority_share` (the smallest
         group's share of the labels), `seconds` and `note` (what was skipped, and
         why). Labels given in a partly labelled `y` are round 0.
-    termination_condition_ : {"budget", "pool_exhausted", "stopping", "error"}
-        Why the run ended.
+    termination_condition_ : str
+        Why the run ended: "budget", "pool_exhausted", "stopping" or "error";
+        "campaign" for the result of `Campaign.fit`.
     n_features_in_ : int
         The number of columns of X, if it has columns.
     feature_names_in_ : ndarray of shape (n_features_in_,)
@@ -206,9 +207,8 @@ class ActiveLearner(BalancedClassifier):
         """
         loop = self._make_loop(X, subgroups)
         hidden = _read_y(y, oracle, loop)
-        must_embed = "embeddings" in loop.strategy.needs
-        if oracle is not None or must_embed:
-            loop.model.check_input(loop.X, must_embed=must_embed)
+        if oracle is not None or "embeddings" in loop.strategy.needs:
+            loop.check_input()
 
         self._start_fit(as_rows(X))
         self.history_: list[dict[str, Any]] = []
@@ -219,6 +219,16 @@ class ActiveLearner(BalancedClassifier):
             self._set_labels(loop)
         self._finish(loop)
         self.termination_condition_ = reason
+        return self
+
+    def _fit_on_ledger(self, X: Any, loop: QueryLoop) -> Self:
+        """Fit on the labels that a Campaign has gathered in the loop."""
+        self._start_fit(X)
+        self.history_ = []
+        self._record_round(loop, seconds=0.0)
+        self._set_labels(loop)
+        self._finish(loop)
+        self.termination_condition_ = "campaign"
         return self
 
     def _make_loop(self, X: Any, subgroups: Any) -> QueryLoop:

@@ -75,6 +75,19 @@ class Ledger:
             return False
         return True
 
+    def admit(self, answers: dict[int, Any]) -> dict[int, Any]:
+        """Make the classes among the answers known; return the answers that are none."""
+        refused, known = {}, self.classes.tolist()
+        for row, answer in answers.items():
+            if isinstance(answer, str | int | float) and answer in known:
+                continue
+            if self.accepts(answer):
+                self.declare(as_labels(np.array([answer], dtype=object)))
+                known = self.classes.tolist()
+            else:
+                refused[row] = answer
+        return refused
+
     def add(self, rows: np.ndarray, labels: np.ndarray) -> None:
         """Record the labels of rows that have none yet."""
         if not len(rows):

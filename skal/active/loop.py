@@ -67,11 +67,16 @@ class QueryLoop:
                 f"last solution; {self.model.name} is neither. Use refit='scratch'."
             )
 
-    def ask(self, n: int) -> np.ndarray:
-        """Return up to `n` distinct rows that have no label."""
-        available = np.ones(count_rows(self.X), dtype=bool)
+    def check_input(self) -> None:
+        """Refuse an X that the model or the strategy cannot read."""
+        self.model.check_input(self.X, must_embed="embeddings" in self.strategy.needs)
+
+    def ask(self, n: int, available: np.ndarray | None = None) -> np.ndarray:
+        """Return up to `n` distinct rows that have no label and are `available`."""
+        if available is None:
+            available = np.ones(count_rows(self.X), dtype=bool)
         available[self.ledger.rows] = False
-        n = min(n, int(available.sum()))
+        n = min(n, int(np.count_nonzero(available)))
         rng = self.round_rng()
         # Rounded at random, so that epsilon also holds for batches of one.
         n_chosen = n - math.floor(self.epsilon * n + rng.random())

@@ -43,16 +43,9 @@ def buy(oracle: Oracle, rows: np.ndarray, ledger: Ledger) -> None:
 
 def _record(rows: np.ndarray, answers: list[Any], ledger: Ledger) -> dict[int, Any]:
     """Record the answers that are labels, and return the others by row."""
-    kept, refused = {}, {}
-    known = ledger.classes.tolist()
-    for row, answer in zip(rows.tolist(), answers, strict=False):
-        if not ledger.accepts(answer):
-            refused[row] = answer
-            continue
-        kept[row] = answer
-        if answer not in known:
-            ledger.declare(as_labels(np.array([answer], dtype=object)))
-            known = ledger.classes.tolist()
+    by_row = dict(zip(rows.tolist(), answers, strict=False))
+    refused = ledger.admit(by_row)
+    kept = {row: answer for row, answer in by_row.items() if row not in refused}
     labels = as_labels(np.array(list(kept.values()), dtype=object))
     ledger.add(np.array(list(kept), dtype=np.intp), labels)
     return refused

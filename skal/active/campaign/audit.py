@@ -1,0 +1,89 @@
+"""Draw rows with known probabilities, and estimate recall and precision from them."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import betaincinv
+
+_MIN_PER_STRATUM = 2
+
+
+def draw_audit(
+    strata: np.ndarray, available: np.ndarray, n: int, rng: np.random.Generator
+) -> pd.DataFrame:
+    """Sample each stratum at random until `n` available rows are among those drawn.
+
+    Rows that were labelled earlier are drawn like any other, or the sample would lack
+    the hard ones. The strata share `n` by the root of their size.
+    """
+    names, sizes = np.unique(strata, return_counts=True)
+    room = np.bincount(np.searchsorted(names, strata), available).astype(np.intp)
+    quotas = room.clip(max=_MIN_PER_STRATUM)
+    if n < quotas.sum():
+        raise ValueError(
+            f"An audit of {len(names)} predicted classes needs {quotas.sum()} rows; "
+            f"{n} were asked for or are left in the budget."
+        )
+    for _ in range(min(n, room.sum()) - quotas.sum()):
+        quotas[np.argmax((quotas < room) * np.sqrt(sizes) / (quotas + 1))] += 1
+
+    draws = []
+    for name, size, quota in zip(names, sizes, quotas, strict=True):
+        members = rng.permutation(np.flatnonzero(strata == name))
+        rows = members[np.cumsum(available[members]) <= quota]
+        draws.append(pd.DataFrame({"row": rows, "stratum": name, "stratum_size": size}))
+    return pd.concat(draws)
+
+
+def weigh_audits(audits: pd.DataFrame, is_answered: np.ndarray) -> pd.DataFrame:
+    """Return the answered rows, with the share of the pool that each stands for.
+
+    A draw counts by its number of answers, and only once each of its strata has one.
+    """
+    weighed = []
+    for _, drawn in audits.assign(is_answered=is_answered).groupby("draw"):
+        strata = drawn.groupby("stratum")
+        n_answers = strata.is_answered.transform("sum")
+        if n_answers.all():
+            share = drawn.stratum_size / strata.stratum_size.first().sum()
+            weight = share / n_answers * drawn.is_answered.sum()
+            weighed.append(drawn.assign(weight=weight)[drawn.is_answered])
+    return pd.concat(weighed) if weighed else audits[:0].assign(weight=0.0)
+
+
+def estimate(
+    true: np.ndarray,
+    predicted: np.ndarray,
+    weights: np.ndarray,
+    classes: np.ndarray,
+    confidence: float,
+) -> pd.DataFrame:
+    """Return recall and precision with intervals, a row a class."""
+    table, heaviest = [], weights.max()
+    for label in classes:
+        is_true, is_predicted = true == label, predicted == label
+        hits = weights[is_true & is_predicted]
+        claimed = weights[is_predicted].max() if is_predicted.any() else heaviest
+        entry = {"class": label, "n_audited": is_true.sum()}
+        for name, misses, unseen_miss in (
+            ("recall", weights[is_true & ~is_predicted], heaviest),
+            ("precision", weights[~is_true & is_predicted], claimed),
+        ):
+            total = hits.sum() + misses.sum()
+            tail = (1 - confidence) / 2
+            entry[name] = hits.sum() / total if total else np.nan
+            entry[f"{name}_low"] = _quantile(hits, np.append(misses, unseen_miss), tail)
+            entry[f"{name}_high"] = 1 - _quantile(misses, np.append(hits, claimed), tail)
+        table.append(entry)
+    return pd.DataFrame(table).set_index("class")
+
+
+def _quantile(part: np.ndarray, rest: np.ndarray, level: float) -> float:
+    """Return a quantile of part / (part + rest), with each weighted count as a gamma.
+
+    With equal weights and one more row in `rest`, this is the Clopper-Pearson bound.
+    """
+    if not len(part):
+        return 0.0
+    scales = np.array([weights @ weights / weights.sum() for weights in (part, rest)])
+    share = betaincinv(part.sum() / scales[0], rest.sum() / scales[1], level)
+    return float(scales[0] * share / (scales @ [share, 1 - share]))
