@@ -18,5 +18,5 @@ test: .venv/.dev
 	touch $@
 
 .venv/.dev: .venv/.core
-	$(BIN)/pip install -q -e ".[dev,torch]"
+	$(BIN)/pip install -q -e ".[dask,dev,plot,torch]"
 	touch $@

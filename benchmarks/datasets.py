@@ -16,6 +16,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+SENTENCES = "sentence-transformers/all-MiniLM-L6-v2"
 PRETRAINED = "timm/resnet18.a1_in1k"
 #: Each table, with the column that holds its subgroups.
 TABLES = {
@@ -116,6 +117,38 @@ def load_cifar_features(folder: Path, name: str = "cifar10") -> Split:
     )
     scaler = StandardScaler().fit(X)
     return replace(split, X=scaler.transform(X), X_test=scaler.transform(X_test))
+
+
+@Memory("build/cache", verbose=0).cache
+def load_text_features(folder: Path, name: str, n_rows: int = 12_000):
+    """Embed each pair as u and v; return labels beside |u - v|, u * v, u and v."""
+    import torch
+    from transformers import AutoModel, AutoTokenizer
+
+    frame = pd.read_parquet(folder / "text" / f"{name}.parquet").sample(
+        n_rows, random_state=0
+    )
+    tokenize, encoder = (
+        AutoTokenizer.from_pretrained(SENTENCES),
+        AutoModel.from_pretrained(SENTENCES),
+    )
+
+    @torch.no_grad()
+    def embed(texts):
+        tokens = tokenize(
+            list(texts), padding=True, truncation=True, max_length=64, return_tensors="pt"
+        )
+        mask = tokens.attention_mask[..., None]
+        return ((encoder(**tokens).last_hidden_state * mask).sum(1) / mask.sum(1)).numpy()
+
+    def embed_all(texts):
+        order = np.argsort([len(text) for text in texts])  # little padding in each batch
+        parts = [embed(texts[rows]) for rows in np.array_split(order, n_rows // 64)]
+        return np.concatenate(parts)[np.argsort(order)]
+
+    u, v = (embed_all(frame[text].to_numpy()) for text in TEXTS[name][1:])
+    X = StandardScaler().fit_transform(np.hstack([np.abs(u - v), u * v, u, v]))
+    return X, frame.target.to_numpy()
 
 
 def step_imbalanced(split: Split, classes, share: float, seed: int) -> Split:

@@ -8,6 +8,7 @@ from skal.active import (
     StablePredictions,
     TerminalOracle,
 )
+from skal.evaluation import compare
 from skal.reducr import REDUCRSelector
 
 __version__ = "0.1.0"
@@ -19,6 +20,7 @@ __all__ = [
     "REDUCRSelector",
     "StablePredictions",
     "TerminalOracle",
+    "compare",
     "metrics",
     "strategies",
 ]

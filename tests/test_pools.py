@@ -7,6 +7,7 @@ import pytest
 from scipy import sparse
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_selection import SelectKBest
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, TargetEncoder
@@ -126,6 +127,13 @@ def test_a_supervised_step_never_sees_the_unlabelled_pool():
     model = make_pipeline(TargetEncoder(cv=2), LogisticRegression())
     fit(model, Watching(), frame[["job", "sex"]], labels)
     assert seen == [10, 20]
+
+
+@pytest.mark.parametrize("strategy", ["auto", "coreset"])
+def test_a_step_that_needs_labels_without_saying_so(strategy):
+    model = make_pipeline(SelectKBest(k=3), LogisticRegression())
+    learner = ActiveLearner(model, strategy, 40, random_state=0)
+    assert learner.fit(X, oracle=lambda rows: y[rows]).score(X, y) > 0.7
 
 
 def test_distances_skip_over_missing_cells():

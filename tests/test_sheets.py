@@ -116,3 +116,10 @@ def test_an_old_sheet_never_overwrites_a_newer_label(tmp_path):
     assert read(tmp_path, sheet, campaign) == {}
     assert campaign.labels == {0: "dog", 1: "Cat"}
     assert list(campaign.log.applied) == [True, True, False]
+
+
+def test_row_numbers_with_thousands_marks(tmp_path):
+    campaign = Campaign(ActiveLearner(budget=1.0, classes=["a", "b"]), np.zeros((1300, 1)))
+    campaign.ask(1300)
+    content = "row;label\n1.204;a\n1,205;a\n1\xa0000;b"
+    assert read(tmp_path, content, campaign) == {1204: "a", 1205: "a", 1000: "b"}

@@ -238,7 +238,7 @@ def test_embeddings_come_from_the_same_pass(layer, depth):
     head, calls = fit_head(make_net(batch_size=200), layer=layer), []
     module = head.classifier.module_.eval()
     module.register_forward_hook(lambda *_: calls.append(1))
-    _, embeddings = head.scores_and_embeddings(X)
+    embeddings = head.scores_beside_embeddings(X)[:, 2:]
     assert len(calls) == 1
     np.testing.assert_array_equal(
         embeddings, module.body[:depth](torch.tensor(X32)).detach()

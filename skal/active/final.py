@@ -62,4 +62,6 @@ def _fit_on_labels(loop: QueryLoop, balance: str | None, sampler: Any) -> tuple[
     # Retraining closes the gaps between subgroups better than weights do.
     is_plain = is_tuning(balance, model) and _may_retrain(model, sampler)
     weights = None if is_plain else training_weights(model, data, balance, sampler)
+    if weights is None and sampler is None and (fitted := loop.current_model()):
+        return fitted, None
     return model.fit_head(data, weights, start=loop.warm_start), sampler

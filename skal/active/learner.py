@@ -1,10 +1,13 @@
 """ActiveLearner: the query loop as a scikit-learn classifier."""
 
 import time
+from collections.abc import Callable, Iterator
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import clone
 from tqdm.auto import tqdm
 
 from skal._sklearn import HasMethods, Interval, RealNotInt, StrOptions, check_parameters
@@ -212,17 +215,31 @@ class ActiveLearner(BalancedClassifier):
 
         self._start_fit(as_rows(X))
         self.history_: list[dict[str, Any]] = []
-        self.termination_condition_ = "error"
         try:
-            reason = self._run(loop, oracle, hidden)
+            for _ in self._rounds(loop, oracle, hidden):
+                pass
+            self._finish(loop)
+        except BaseException:
+            self.termination_condition_ = "error"
+            raise
         finally:
             self._set_labels(loop)
-        self._finish(loop)
-        self.termination_condition_ = reason
         return self
 
+    def _stages(
+        self, X: Any, y: np.ndarray, subgroups: Any, first: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, Callable[[], Self]]]:
+        """Simulate from given first rows; yield each round's rows and a way to fit."""
+        loop, self.history_ = self._make_loop(X, subgroups), []
+        loop.ledger.declare(y)
+        loop.ledger.add(first, y[first])
+        for _ in self._rounds(loop, None, y):
+            if loop.strategy.needs:
+                loop.query_model()  # needed next round, and the final fit may reuse it
+            yield loop.ledger.rows, partial(clone(self)._fit_on_ledger, X, loop)
+
     def _fit_on_ledger(self, X: Any, loop: QueryLoop) -> Self:
-        """Fit on the labels that a Campaign has gathered in the loop."""
+        """Fit on the labels that are in the loop already."""
         self._start_fit(X)
         self.history_ = []
         self._record_round(loop, seconds=0.0)
@@ -261,29 +278,34 @@ class ActiveLearner(BalancedClassifier):
             loop.ledger.declare(model.head.classes)
         return loop
 
-    def _run(self, loop: QueryLoop, oracle: Oracle | None, hidden: np.ndarray) -> str:
-        """Buy batches until something ends the run, and return what did."""
+    def _rounds(
+        self, loop: QueryLoop, oracle: Oracle | None, hidden: np.ndarray
+    ) -> Iterator[None]:
+        """Buy batches until something ends the run; pause after each."""
         ledger, n_rows = loop.ledger, count_rows(loop.X)
         total = min(loop.schedule.budget, n_rows)
         predictions: list[np.ndarray] = []
         if len(ledger):
             self._record_round(loop, seconds=0.0)
+            yield
         with tqdm(
             total=total, initial=len(ledger), unit="label", disable=not self.verbose
         ) as bar:
-            started = time.perf_counter()
             while len(ledger) < total:
+                started = time.perf_counter()
                 if self._should_stop(loop, predictions):
-                    return "stopping"
+                    self.termination_condition_ = "stopping"
+                    return
                 rows = loop.ask(loop.schedule.next_size(len(ledger)))
                 if oracle is None:
                     ledger.add(rows, hidden[rows])
                 else:
                     buy(oracle, rows, ledger)
                 self._record_round(loop, time.perf_counter() - started)
-                started = time.perf_counter()
                 bar.update(len(rows))
-        return "budget" if len(ledger) >= loop.schedule.budget else "pool_exhausted"
+                yield
+        is_spent = len(ledger) >= loop.schedule.budget
+        self.termination_condition_ = "budget" if is_spent else "pool_exhausted"
 
     def _should_stop(self, loop: QueryLoop, predictions: list[np.ndarray]) -> bool:
         if self.stopping is None or not len(loop.ledger):

@@ -20,8 +20,6 @@ from skal.models import (
 )
 from skal.strategies import Pool, Strategy
 
-_UNLABELED_FIT_ROWS = 2**14
-
 
 @dataclass
 class QueryLoop:
@@ -120,6 +118,11 @@ class QueryLoop:
             self._fits = [*self._fits[-1:], (self._fit_query_model(), len(self.ledger))]
         return self._fits[-1][0]
 
+    def current_model(self) -> Model | None:
+        """Return the querying model if one is at hand for the labels so far."""
+        is_current = self._fits and self._fits[-1][1] == len(self.ledger)
+        return self._fits[-1][0] if is_current else None
+
     def last_choice(self) -> tuple[Model | None, np.ndarray]:
         """Return the last querying model that has unseen labelled rows, and those."""
         for model, n_labels in reversed(self._fits):
@@ -195,9 +198,7 @@ class QueryLoop:
             return self.query_model()
         if self.model.is_frozen or not self.model.steps:
             return self.model
-        return self.query_model() or self.fresh_model().fit_unlabeled(
-            self.X, _UNLABELED_FIT_ROWS
-        )
+        return self.query_model() or self.fresh_model().fit_unlabeled(self.X)
 
 
 def _are_distinct_and_available(rows: np.ndarray, n: int, available: np.ndarray) -> bool:

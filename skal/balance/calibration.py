@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy.optimize import minimize
 
-from skal.models.threads import one_blas_thread
+from skal.models.threads import one_thread
 
 _BIAS_PENALTY = 0.3
 #: Another model's scores share their temperature with this one's, but hardly their bias.
@@ -85,7 +85,7 @@ def fit_blend(
 
     lowest = np.where(is_slope, -prior / unit, -np.inf)
     bounds = np.column_stack([lowest, np.full(len(prior), np.inf)])
-    with one_blas_thread():
+    with one_thread():  # NumPy's and SciPy's thread pools would get in each other's way
         found = minimize(loss, 0 * prior, jac=True, bounds=bounds, options={"ftol": 1e-6})
     slopes, bias = np.split(prior + found.x * unit, [n_slopes])
     return slopes, bias.reshape(-1, n_classes)

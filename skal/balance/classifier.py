@@ -125,7 +125,8 @@ class BalancedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return values[:, 1] - values[:, 0] if len(self.classes_) == 2 else values
 
     def _checked(self, X: Any) -> Any:
-        check_is_fitted(self)
+        if not self.__sklearn_is_fitted__():  # the full check is slow beside one row
+            check_is_fitted(self)
         return as_rows(X)
 
     def _shifted_logits(self, tuned: Tuned, X: Any) -> np.ndarray:

@@ -21,7 +21,8 @@ from skal.models.labels import ignoring_class_count_warning
 
 _N_TREES = 32
 _MAX_FOREST_COLUMNS = 256
-_MAX_FOREST_ROWS = 20_000
+#: These bound the work of one tree, whatever the budget.
+_MAX_TREE_ROWS, _MAX_TREE_CELLS, _MAX_SPLIT_COLUMNS = 4000, 50_000, 24
 _VOTE_FLOOR = 0.01
 #: The log-likelihood that the forest must add to count as knowing more than the model.
 _CLEAR_GAIN = 3.0
@@ -109,13 +110,14 @@ def _forest_logits(
     dense = features.toarray() if sparse.issparse(features) else features
     dense = np.ascontiguousarray(np.clip(dense, -1e38, 1e38), dtype=np.float32)
     X, rng = dense[labeled], np.random.RandomState(seed)
-    tree = DecisionTreeClassifier(max_features=1 / 3, random_state=rng)
+    n_draws = min(len(X), _MAX_TREE_ROWS, _MAX_TREE_CELLS // n_classes + 1)
+    n_columns = min(max(1, X.shape[1] // 3), _MAX_SPLIT_COLUMNS)
+    tree = DecisionTreeClassifier(max_features=n_columns, random_state=rng)
     votes = np.zeros((len(dense), n_classes))
     # At this size RandomForestClassifier spends more time on checks than on trees.
     with config_context(skip_parameter_validation=True), ignoring_class_count_warning():
         for _ in range(_N_TREES):
-            draws = rng.randint(len(X), size=min(len(X), _MAX_FOREST_ROWS))
-            copies = np.bincount(draws, minlength=len(X))
+            copies = np.bincount(rng.randint(len(X), size=n_draws), minlength=len(X))
             tree.fit(X, codes, copies, check_input=False)
             proba = tree.predict_proba(dense, check_input=False)
             proba[labeled[copies > 0]] = 0

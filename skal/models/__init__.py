@@ -1,9 +1,10 @@
 """The one place that knows how to clone, seed, fit, score and embed a wrapped estimator."""
 
+from skal.models.blocks import check_memory, map_rows, row_blocks
 from skal.models.head import Head
 from skal.models.model import SCARCE_LABELS, Model, more_labels_may_cure
 from skal.models.resampling import TrainingSet
-from skal.models.rows import as_rows, count_rows, row_blocks, take_rows
+from skal.models.rows import as_rows, count_rows, take_rows
 from skal.models.seeding import draw_seed, seeded_clone
 
 __all__ = [
@@ -12,8 +13,10 @@ __all__ = [
     "Model",
     "TrainingSet",
     "as_rows",
+    "check_memory",
     "count_rows",
     "draw_seed",
+    "map_rows",
     "more_labels_may_cure",
     "row_blocks",
     "seeded_clone",

@@ -182,9 +182,9 @@ class Head:
                 f"an earlier step of a Pipeline. {error}"
             ) from error
 
-    def scores_and_embeddings(self, X: Any) -> tuple[np.ndarray, Any]:
-        """Return both outputs, from one pass where that is cheaper."""
-        return self.scores(X), self.embed(X)
+    def scores_beside_embeddings(self, X: Any) -> np.ndarray:
+        """Return both side by side, from one pass; only where the embedding is learnt."""
+        raise NotImplementedError
 
     def _weigh_or_repeat(
         self, X: Any, y: np.ndarray, weights: np.ndarray | None

@@ -10,14 +10,16 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from skal._sklearn import InvalidParameterError, check_parameters
+from skal.models.blocks import check_memory, map_rows
 from skal.models.head import Head
 from skal.models.resampling import TrainingSet, reads_raw_rows, resample
-from skal.models.rows import NotNumericError, map_rows, spread_rows
+from skal.models.rows import NotNumericError, count_rows, spread_rows
 from skal.models.seeding import seeded_clone
 
 #: Below this many labels in a class, samplers and inner cross-validation may fail.
 SCARCE_LABELS = 6
 _TRIAL_ROWS = 1000
+_UNLABELED_ROWS = 2**14
 
 
 class Model:
@@ -48,6 +50,18 @@ class Model:
         return any(hasattr(step, "fit_resample") for step in self.steps)
 
     @property
+    def has_supervised_step(self) -> bool:
+        """Whether a step before the head declares that it needs labels."""
+        return any(
+            hasattr(part, "__sklearn_tags__")
+            and not isinstance(part, type)
+            and get_tags(part).target_tags.required
+            for step in self._transformers()
+            if not isinstance(step, FrozenEstimator)
+            for part in (step, *step.get_params(deep=True).values())
+        )
+
+    @property
     def is_incremental(self) -> bool:
         """Whether the model can learn one batch at a time."""
         return not self.steps and hasattr(self.head.classifier, "partial_fit")
@@ -55,7 +69,7 @@ class Model:
     @property
     def can_embed_unlabeled(self) -> bool:
         """Whether `fit_unlabeled` is enough for the head's input to be an embedding."""
-        return not self.head.learns_embedding and not self._has_supervised_step()
+        return not self.head.learns_embedding and not self.has_supervised_step
 
     def fresh(self, seed: int, classes: Any = ()) -> Self:
         """Return an unfitted model of the same estimator, for these known classes."""
@@ -83,20 +97,27 @@ class Model:
 
     def check_input(self, X: Any, *, must_embed: bool = False) -> None:
         """Refuse an X that cannot be read, as far as an unlabelled sample shows."""
-        if self._has_supervised_step():
+        if self.has_supervised_step:
             return
         trial, sample = self.fresh(0), spread_rows(X, _TRIAL_ROWS)
-        features = trial.fit_unlabeled(sample, _TRIAL_ROWS).transform(sample)
+        if (error := trial._try_steps(sample, None)) is not None:
+            # Not every step that needs labels says so. The same error with some is X's.
+            made_up = np.arange(count_rows(sample)) % 2
+            if repr(trial._try_steps(sample, made_up)) == repr(error):
+                raise error
+            return
+        features = trial.transform(sample)
         trial.head.check_input(features)
         if must_embed and self.can_embed_unlabeled:
-            trial.head.embed(features)
+            points = trial.head.embed(features)
+            if self.steps:  # otherwise X itself serves
+                size = points.data.nbytes * count_rows(X) / points.shape[0]
+                check_memory(size, "The transformed pool, on which distances are measured,")
 
-    def fit_unlabeled(self, X: Any, max_rows: int) -> Self:
-        """Fit the steps before the head on a sample of X, without labels."""
-        X = spread_rows(X, max_rows)
-        for step in self._transformers():
-            X = _fit_transform(step, X, None)
-        return self
+    def fit_unlabeled(self, X: Any) -> Self | None:
+        """Fit the steps before the head on a sample of X; None if they need labels."""
+        # An error of another cause is raised again by the first fit on labels.
+        return None if self._try_steps(spread_rows(X, _UNLABELED_ROWS), None) else self
 
     def prepare(self, data: TrainingSet, sampler: Any = None) -> TrainingSet:
         """Fit the steps before the head, and return what the head is to train on."""
@@ -139,7 +160,14 @@ class Model:
         self, X: Any, rows: np.ndarray | None, n_jobs: int | None = None
     ) -> np.ndarray:
         """Return the scores of some or all rows of X, without copying them all at once."""
-        return map_rows(self.scores, X, rows, n_jobs)
+        return self.map(self.scores, X, rows, n_jobs)
+
+    def map(
+        self, function: Any, X: Any, rows: np.ndarray | None, n_jobs: int | None
+    ) -> Any:
+        """Apply a function that calls this model to blocks of X."""
+        # A net fills the cores by itself, and its hooks and modes suit no second thread.
+        return map_rows(function, X, rows, None if self.head.learns_embedding else n_jobs)
 
     def embeddings(self, X: Any) -> Any:
         """Return the embeddings of these rows, or None if they have no numeric form."""
@@ -152,18 +180,16 @@ class Model:
         """Return the head's own predictions."""
         return self.head.predict(self.transform(X))
 
+    def _try_steps(self, X: Any, y: np.ndarray | None) -> Exception | None:
+        try:
+            for step in self._transformers():
+                X = _fit_transform(step, X, y)
+        except Exception as error:
+            return error
+        return None
+
     def _transformers(self) -> list[Any]:
         return [step for step in self.steps if not hasattr(step, "fit_resample")]
-
-    def _has_supervised_step(self) -> bool:
-        return any(
-            hasattr(part, "__sklearn_tags__")
-            and not isinstance(part, type)
-            and get_tags(part).target_tags.required
-            for step in self._transformers()
-            if not isinstance(step, FrozenEstimator)
-            for part in (step, *step.get_params(deep=True).values())
-        )
 
 
 def more_labels_may_cure(error: ValueError, class_counts: np.ndarray) -> bool:

@@ -1,20 +1,16 @@
 """Positional access to any kind of X, and its numeric form."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 from sklearn.impute import SimpleImputer
-from sklearn.utils import check_array, gen_batches
-from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils import check_array
 
 from skal._sklearn import num_samples, safe_indexing
-
-_BLOCK_CELLS = 2**22
-_MAX_BLOCK_ROWS = 2**16
 
 
 class NotNumericError(ValueError):
@@ -97,35 +93,10 @@ def take_rows(X: Any, rows: np.ndarray | slice) -> Any:
     return RowView(X, np.asarray(rows)) if is_lazy(X) else safe_indexing(X, rows)
 
 
-def row_blocks(X: Any, width: int = 1, n_rows: int | None = None) -> list[slice]:
-    """Cut X into slices small enough to copy, or to widen to `width` columns."""
-    if hasattr(X, "shape") and not sparse.issparse(X):
-        width = max(width, math.prod(X.shape[1:]))
-    size = min(_MAX_BLOCK_ROWS, max(1, _BLOCK_CELLS // width))
-    return list(gen_batches(n_rows or count_rows(X), size))
-
-
 def spread_rows(X: Any, max_rows: int) -> Any:
     """Return up to `max_rows` evenly spaced rows of X."""
     n_rows = count_rows(X)
     return take_rows(X, np.linspace(0, n_rows - 1, min(n_rows, max_rows)).astype(np.intp))
-
-
-def map_rows(
-    function: Callable[[Any], Any],
-    X: Any,
-    rows: np.ndarray | None = None,
-    n_jobs: int | None = None,
-) -> Any:
-    """Apply a row-wise function, block by block, to X or to some rows of it."""
-    if rows is not None and 2 * len(rows) > count_rows(X):
-        return map_rows(function, X, None, n_jobs)[rows]  # slices beat gathering
-    spans = row_blocks(X, n_rows=None if rows is None else len(rows))
-    blocks = (take_rows(X, span if rows is None else rows[span]) for span in spans)
-    if n_jobs is None or len(spans) == 1:
-        return stack_rows([function(block) for block in blocks])
-    parallel = Parallel(n_jobs, prefer="threads")
-    return stack_rows(parallel(delayed(function)(block) for block in blocks))
 
 
 def as_matrix(X: Any) -> Any:
@@ -147,15 +118,6 @@ def as_matrix(X: Any) -> Any:
     return matrix
 
 
-def stack_rows(blocks: list[Any]) -> Any:
-    """Join blocks of a dense or sparse matrix."""
-    if len(blocks) == 1:
-        return blocks[0]
-    if sparse.issparse(blocks[0]):
-        return sparse.vstack(blocks, format="csr")
-    return np.concatenate(blocks)
-
-
 def join_rows(first: Any, second: Any) -> Any:
     """Return the rows of two collections of the same kind, one after the other."""
     if isinstance(first, Mapping):
@@ -167,7 +129,9 @@ def join_rows(first: Any, second: Any) -> Any:
         return nw.concat(frames).to_native()
     if isinstance(first, list | tuple) or nw.dependencies.is_into_series(first):
         return [*first, *second]
-    return stack_rows([first, second])
+    if sparse.issparse(first):
+        return sparse.vstack([first, second], format="csr")
+    return np.concatenate([first, second])
 
 
 def share_of(n_rows: int, fraction: float) -> int:

@@ -1,5 +1,6 @@
-"""Keep small work on one thread: waking the others costs more than they save."""
+"""Keep small or already parallel work on one thread."""
 
+import threading
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
@@ -12,16 +13,19 @@ _SMALL_CELLS = 2**21
 
 
 def threads_for(X: Any) -> AbstractContextManager[Any]:
-    """Limit BLAS and OpenMP to one thread if X is small."""
+    """Use one thread if X is small: waking the others costs more than they save."""
     cells = X.nnz if sparse.issparse(X) else np.prod(getattr(X, "shape", np.inf))
-    return _thread_pools().limit(limits=1) if cells < _SMALL_CELLS else nullcontext()
+    return one_thread() if cells < _SMALL_CELLS else nullcontext()
 
 
-def one_blas_thread() -> AbstractContextManager[Any]:
-    """Limit BLAS, for work that takes turns between NumPy's and SciPy's thread pools."""
-    return _thread_pools().limit(limits=1, user_api="blas")
+def one_thread() -> AbstractContextManager[Any]:
+    """Limit OpenMP and BLAS."""
+    # The limit on BLAS holds for the whole process, so two threads would undo it wrongly.
+    is_main = threading.current_thread() is threading.main_thread()
+    return _thread_pools(is_main).limit(limits=1)
 
 
 @cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
+def _thread_pools(with_blas: bool) -> ThreadpoolController:
+    pools = ThreadpoolController()
+    return pools if with_blas else pools.select(user_api="openmp")

@@ -16,6 +16,8 @@ from skal.nets.images import PHOTO_SIZE
 from skal.nets.runtime import has_fast_bfloat16
 
 _MAX_SMALL_SIDE = 64
+#: Undoes what the pretrained stem shrinks; more only blurs, and costs time.
+_MAX_ENLARGEMENT = 4
 _IMAGENET_SCALE = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _EMBEDDING_PIXELS = 32 * PHOTO_SIZE**2
 
@@ -57,7 +59,9 @@ class ResNet(nn.Module):
     ) -> None:
         super().__init__()
         self.frozen, self.channels = frozen, images.shape[2]
-        side = image_size or (PHOTO_SIZE if weights is not None else None)
+        side = image_size
+        if side is None and weights is not None:
+            side = min(PHOTO_SIZE, _MAX_ENLARGEMENT * max(images.shape[:2]))
         self.input_size = (side, side) if side else images.shape[:2]
         if weights is None:
             self.body = _new_body(architecture, self.channels, max(self.input_size))

@@ -119,10 +119,10 @@ class NetHead(Head):
         """Return the penultimate layer, or the layer that the user named."""
         return self._forward(X, embed=True)[1]
 
-    def scores_and_embeddings(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+    def scores_beside_embeddings(self, X: Any) -> np.ndarray:
         """Return both from one pass."""
         proba, embeddings = self._forward(X, embed=True)
-        return self._among_seen(proba), embeddings
+        return np.hstack([self._among_seen(proba), embeddings])
 
     def _initialize(self) -> None:
         net = self.classifier

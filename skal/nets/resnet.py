@@ -61,8 +61,8 @@ class ResNetClassifier(NeuralNetClassifier):
         never cropped or flipped.
     image_size : int, default=None
         The side of the square that images are resized to; photographs are cropped to
-        it at their centre. None is 224 with `weights`, and otherwise the images' own
-        size, at most 224 for photographs.
+        it at their centre. None is the images' own size, at most 224 for photographs;
+        with `weights`, it is four times their size, up to 224.
     crop : bool, default=True
         Whether to shift training images by up to an eighth of their side.
     flip : bool, default=False

@@ -9,7 +9,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from skal.balance import training_weights
 from skal.balance.calibration import Calibration
 from skal.balance.offsets import sum_by
-from skal.models import Model, TrainingSet, draw_seed, more_labels_may_cure
+from skal.models import Model, TrainingSet, check_memory, draw_seed, more_labels_may_cure
 from skal.reducr.priorities import Priorities
 
 _MIN_PROBA = 1e-12
@@ -45,6 +45,7 @@ class References:
     def losses(self, data: TrainingSet, rows: np.ndarray) -> np.ndarray:
         """Return the losses on some rows: a column for each expert, or else one."""
         width = len(self.priorities) if self.kind in ("experts", "shifted") else 1
+        check_memory(8 * len(rows) * width, f"The losses of {width} experts on each row")
         if self.kind is None or not self.models:
             return np.zeros((len(rows), width), dtype=np.float32)
         X = self.template.open_pool(data.X)

@@ -39,7 +39,9 @@ class DIRECT(Strategy):
         picks = []
         for label, share in zip(classes, shares, strict=False):
             proba = pool.proba[:, label]
-            order = shuffled[np.lexsort((-proba[shuffled], (confidence - proba)[shuffled]))]
+            # How far the class trails or, where it leads, minus its probability.
+            lag = np.where(proba < confidence, confidence - proba, -proba)
+            order = shuffled[np.argsort(lag[shuffled])]
             signs = np.zeros(len(available), dtype=np.intp)
             signs[pool.labeled] = np.where(pool.labels == label, 1, -1)
             picks.append(order[_near_cut(signs[order], available[order], share, rng)])

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.preprocessing import normalize
 
 from skal._sklearn import Interval
+from skal.models import check_memory
 from skal.strategies.base import Strategy
 from skal.strategies.distances import nearest_squared_distance, squared_distances
 from skal.strategies.pool import Pool, top_two_gap
@@ -45,10 +46,16 @@ class MaxHerding(Strategy):
     def select(self, pool: Pool, n: int, rng: np.random.Generator) -> np.ndarray:
         """Run the greedy rule, lazily: a row's gain can only fall."""
         rows = rng.permutation(pool.sample(max(self.max_rows, 2 * n), rng))
-        points = normalize(pool.embeddings[rows]).astype(np.float32)
+        check_memory(4 * len(rows) ** 2, f"A kernel on {len(rows):,} rows")
+        embeddings = pool.embeddings_of(np.concatenate([rows, pool.taken]))
+        # Without a numeric form, reading all embeddings raises the error that says so.
+        unit = normalize(pool.embeddings if embeddings is None else embeddings)
+        points, centers = (
+            unit[: len(rows)].astype(np.float32),
+            unit[len(rows) :].astype(np.float32),
+        )
         cover, bandwidth = np.zeros(len(rows), dtype=np.float32), 1.0
         if len(pool.taken):
-            centers = normalize(pool.embeddings[pool.taken]).astype(np.float32)
             bandwidth = self._bandwidth(centers)
             cover = np.exp(-nearest_squared_distance(points, centers) / bandwidth)
         kernel = squared_distances(points, points).T
@@ -99,7 +106,7 @@ class UHerding(MaxHerding):
         return float(between[between > 1e-5].min(initial=1))  # less is rounding error
 
     def _weights(self, pool: Pool, rows: np.ndarray) -> np.ndarray:
-        return (1 - top_two_gap(pool.proba[rows])[1]).astype(np.float32)
+        return (1 - top_two_gap(pool.proba_of(rows))[1]).astype(np.float32)
 
 
 def _greedy(

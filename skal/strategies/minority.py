@@ -6,9 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from skal.strategies.base import ScoreStrategy, Strategy
-from skal.strategies.distances import nearest_squared_distance, squared_distances
+from skal.strategies.distances import nearest_squared_distance
 from skal.strategies.pool import Pool, draw_positions, top_two_gap
-from skal.strategies.seeding import draw_far_rows
+from skal.strategies.seeding import draw_far_points
 
 _TINY = 1e-12
 _MIN_ERROR = 0.05
@@ -58,7 +58,8 @@ class Auto(Strategy):
     alone does.
 
     The draw is made from a shortlist of twenty rows a pick, and a pool of over 262,144
-    rows is scored on a new random sample of that size in each round.
+    rows is scored on a new random sample of that size in each round. Batches of over
+    1,000 rows are drawn by the score alone.
 
     Examples
     --------
@@ -119,20 +120,18 @@ def _draw_novel(
     taken = pool.taken
     if len(taken) > len(rows) * 4:  # enough to show which places are covered
         taken = rng.choice(taken, len(rows) * 4, replace=False)
-    if n > _MAX_SPREAD_BATCH:  # so large a draw spreads by itself
-        return rows[draw_positions(weights, n, 1, rng)]
-    if (embeddings := pool.embeddings_of(np.concatenate([rows, taken]))) is None:
+    is_large = n > _MAX_SPREAD_BATCH  # so large a draw spreads by itself
+    if (
+        is_large
+        or (embeddings := pool.embeddings_of(np.concatenate([rows, taken]))) is None
+    ):
         return rows[draw_positions(weights, n, 1, rng)]
     embeddings = _standardize(embeddings)
     points, centers = embeddings[: len(rows)], embeddings[len(rows) :]
     if not len(taken):
         centers = points[[rng.integers(len(rows))]]
-    distance = nearest_squared_distance(points, centers).astype(np.float64)
-
-    def between(a: np.ndarray, b: np.ndarray | slice) -> np.ndarray:
-        return squared_distances(points[a], points[b])
-
-    return rows[draw_far_rows(between, distance, weights, n, rng)]
+    distance = nearest_squared_distance(points, centers)
+    return rows[draw_far_points(points, distance, weights, n, rng)]
 
 
 def _standardize(points: Any) -> Any:

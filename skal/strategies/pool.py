@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from skal.models import Model, take_rows
-from skal.models.rows import map_rows
+from skal.models import Head, Model, as_rows, take_rows
 
 
 @dataclass
@@ -80,17 +79,20 @@ class Pool:
 
         For a model without probabilities, the softmax of its decision values.
         """
-        return self.map_scores(self._as_proba)
+        return self.map_scores(partial(_as_proba, self._fitted_model().head, self.classes))
 
     @cached_property
     def margin(self) -> np.ndarray:
         """The gap between each row's two highest probabilities or decision values."""
         return self.map_scores(lambda scores: top_two_gap(scores)[1])
 
-    @property
+    @cached_property
     def embeddings(self) -> Any:
         """A dense or CSR matrix: the last step's input, or a net's penultimate layer."""
-        return self._outputs[1]
+        head = self._fitted_model().head
+        if head.learns_embedding:
+            return np.ascontiguousarray(self._net_outputs[:, len(head.classes) :])
+        return head.embed(self._features)
 
     def map_scores(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """Apply a row-wise function to the model's scores, without holding them all.
@@ -99,14 +101,21 @@ class Pool:
         each class that the model was fitted on.
         """
         model = self._fitted_model()
-        if "embeddings" in self.needs and self._outputs[0] is not None:
-            return function(self._outputs[0])
-        return map_rows(lambda X: function(model.scores(X)), self.X, None, self.n_jobs)
+        head = model.head
+        if "embeddings" not in self.needs:
+            return model.map(lambda X: function(model.scores(X)), self.X, None, self.n_jobs)
+        if head.learns_embedding:
+            return function(self._net_outputs[:, : len(head.classes)])
+        return model.map(
+            lambda X: function(head.scores(X)), self._features, None, self.n_jobs
+        )
 
     def proba_of(self, rows: np.ndarray) -> np.ndarray:
         """Return `proba` for some rows only."""
-        scores = map_rows(self._fitted_model().scores, self.X, rows, self.n_jobs)
-        return self._as_proba(scores)
+        model = self._fitted_model()
+        return _as_proba(
+            model.head, self.classes, model.scores_of(self.X, rows, self.n_jobs)
+        )
 
     def embeddings_of(self, rows: np.ndarray) -> Any:
         """Return `embeddings` for some rows only, or None if they have no numeric form."""
@@ -123,13 +132,13 @@ class Pool:
         return self.candidates[top_positions(scores[self.candidates], n, rng)]
 
     @cached_property
-    def _outputs(self) -> tuple[np.ndarray | None, Any]:
-        """Embeddings, and from the same pass the scores if the strategy reads those."""
+    def _features(self) -> Any:
+        return as_rows(self._fitted_model().transform(self.X))
+
+    @cached_property
+    def _net_outputs(self) -> np.ndarray:
         model = self._fitted_model()
-        features = model.transform(self.X)
-        if "scores" in self.needs or "proba" in self.needs:
-            return model.head.scores_and_embeddings(features)
-        return None, model.head.embed(features)
+        return model.map(model.head.scores_beside_embeddings, self._features, None, None)
 
     def _fitted_model(self) -> Model:
         if self.model is None:
@@ -138,9 +147,9 @@ class Pool:
             )
         return self.model
 
-    def _as_proba(self, scores: np.ndarray) -> np.ndarray:
-        head = self._fitted_model().head
-        return head.align(head.as_proba(scores), self.classes, fill=0)
+
+def _as_proba(head: Head, classes: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    return head.align(head.as_proba(scores), classes, fill=0)
 
 
 def top_two_gap(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

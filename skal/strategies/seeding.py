@@ -1,9 +1,12 @@
 """Exact k-means++ seeding, with one pass over the rows for many picks."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from sklearn.utils import gen_batches
+
+from skal.strategies.distances import squared_distances
 
 _MAX_PROPOSALS = 512
 _BLOCK_CELLS = 2**19
@@ -40,6 +43,17 @@ def draw_far_rows(
         if len(picks) < n:
             shrink_distances(distance, between, new)
     return picks[:n]
+
+
+def draw_far_points(
+    points: Any, distance: np.ndarray, weights: np.ndarray, n: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Do as `draw_far_rows` with the Euclidean distances between `points`."""
+
+    def between(a: np.ndarray, b: np.ndarray | slice) -> np.ndarray:
+        return squared_distances(points[b], points[a]).T
+
+    return draw_far_rows(between, distance.astype(np.float64), weights, n, rng)
 
 
 def shrink_distances(distance: np.ndarray, between: Distances, new: np.ndarray) -> None:

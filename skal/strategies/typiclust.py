@@ -7,16 +7,27 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.cluster import KMeans, MiniBatchKMeans
+from scipy import sparse
+from sklearn.cluster import KMeans, kmeans_plusplus
+from sklearn.decomposition import TruncatedSVD
 from sklearn.exceptions import ConvergenceWarning
 
 from skal._sklearn import Interval
-from skal.models import draw_seed
+from skal.models import draw_seed, map_rows
 from skal.strategies.base import Strategy
-from skal.strategies.distances import squared_distances
+from skal.strategies.distances import (
+    inner_products,
+    nearest_squared_distance,
+    squared_distances,
+)
 from skal.strategies.pool import Pool
+from skal.strategies.seeding import draw_far_points
 
-_MAX_FULL_KMEANS_CLUSTERS = 50
+_FEW_CLUSTERS = 50
+_MIN_SAMPLE = 4096
+_SAMPLE_PER_CLUSTER = 30
+_LLOYD_STEPS = 10
+_MAX_WIDTH, _REDUCED_WIDTH = 256, 64
 _MAX_TINY_CLUSTER = 5
 _MAX_MEMBERS = 2048
 
@@ -25,8 +36,11 @@ class TypiClust(Strategy):
     """Choose the densest row of each cluster with few labels (`"typiclust"`).
 
     Needs no labels, and suits very small budgets on good embeddings. Clusters of
-    five rows or fewer are used last. In a cluster of over 2,048 available rows,
-    density is measured on a random 2,048 of them.
+    five rows or fewer are used last.
+
+    For speed, k-means takes ten steps on a sample of 30 rows a cluster, and on the 64
+    leading directions of embeddings wider than 256. In a cluster of over 2,048
+    available rows, density is measured on a random 2,048 of them.
 
     Parameters
     ----------
@@ -82,16 +96,32 @@ class TypiClust(Strategy):
     ) -> int:
         members = rng.permutation(members)[:_MAX_MEMBERS]  # also breaks ties at random
         k = min(self.n_neighbors, len(members) // 2)
-        between = squared_distances(points[members], points[members]).T
+        own = points[members]
+        between = squared_distances(own, own).T
         nearest = np.partition(between, k, axis=1)[:, : k + 1]  # itself included, at 0
         return members[nearest.sum(axis=1).argmin()]
 
 
 def _cluster(points: Any, n_clusters: int, rng: np.random.Generator) -> np.ndarray:
-    is_small = n_clusters <= _MAX_FULL_KMEANS_CLUSTERS
-    kmeans = (KMeans if is_small else MiniBatchKMeans)(
-        n_clusters, random_state=draw_seed(rng)
+    """Return each row's cluster, from a k-means that is fitted on a sample."""
+    size = min(points.shape[0], max(_MIN_SAMPLE, _SAMPLE_PER_CLUSTER * n_clusters))
+    sample = np.sort(rng.choice(points.shape[0], size, replace=False))
+    if points.shape[1] > _MAX_WIDTH:
+        svd = TruncatedSVD(_REDUCED_WIDTH, n_iter=1, random_state=draw_seed(rng))
+        directions = svd.fit(points[sample[:: max(1, size // _MIN_SAMPLE)]]).components_
+        points = inner_products(points, directions)
+    fitted = points[sample].toarray() if sparse.issparse(points) else points[sample]
+    kmeans = KMeans(
+        n_clusters, init=fitted[_seeds(fitted, n_clusters, rng)], max_iter=_LLOYD_STEPS
     )
     with warnings.catch_warnings():  # duplicate rows may leave clusters empty
         warnings.simplefilter("ignore", ConvergenceWarning)
-        return kmeans.fit_predict(points)
+        return map_rows(kmeans.fit(fitted).predict, points)
+
+
+def _seeds(points: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
+    """Return k-means++ seeds; for few clusters, scikit-learn's surer and slower ones."""
+    if n <= _FEW_CLUSTERS:
+        return kmeans_plusplus(points, n, random_state=draw_seed(rng))[1]
+    distance = nearest_squared_distance(points, points[[rng.integers(len(points))]])
+    return draw_far_points(points, distance, np.ones(len(points)), n, rng)

@@ -18,9 +18,8 @@ from skal.active.campaign.typed import rows_as_frame
 from skal.active.history import describe_labels
 from skal.active.learner import ActiveLearner
 from skal.active.loop import QueryLoop
-from skal.models import as_rows, count_rows, take_rows
+from skal.models import as_rows, count_rows, map_rows, take_rows
 from skal.models.labels import as_column, read_labels
-from skal.models.rows import map_rows
 
 PathLike = str | os.PathLike[str]
 

@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from skal.models.rows import is_lazy, row_blocks, take_rows
+from skal.models import row_blocks, take_rows
+from skal.models.rows import is_lazy
 
 _LAZY_ROWS = 64
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import zipfile
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,8 @@ from skal.active.campaign.typed import match_class
 _HEADER = ("row", "label")
 _MAX_CELL_LENGTH = 32_767
 _FORMULA_STARTS = ("=", "+", "-", "@")
-_ROW_NUMBER = re.compile(r"'?(\d+)([.,]00?)?")
+#: Digits, perhaps in groups of three. "1.000" may be 1 or 1000, so it does not match.
+_ROW_NUMBER = re.compile(r"'?(?!\d+[.,]000$)(\d+|\d{1,3}(?:[.,'\s]\d{3})+)(?:[.,]00?)?")
 _MAX_LISTED_PROBLEMS = 20
 
 
@@ -54,7 +56,7 @@ def read_sheet(
     problems = []
     for line, row_cell, typed in _answer_cells(path, encoding):
         number = _ROW_NUMBER.fullmatch(str(row_cell).strip())
-        if number is None or (row := int(number[1])) >= n_rows:
+        if number is None or (row := int(re.sub(r"\D", "", number[1]))) >= n_rows:
             problems.append(f"line {line}: {row_cell!r} is no row of the pool")
         elif (label := match_class(typed, classes)) is None:
             problems.append(f"line {line}, row {row}: {typed!r} is no known class")
@@ -97,6 +99,8 @@ def _answer_cells(path: Path, encoding: str) -> list[tuple[int, Any, Any]]:
 
 
 def _read_workbook(path: Path) -> list[list[Any]]:
+    if not zipfile.is_zipfile(io.BytesIO(path.read_bytes())):
+        raise ValueError(f"{path} is not an XLSX workbook.")
     return [list(sheet.values) for sheet in openpyxl.load_workbook(path, data_only=True)]
 
 

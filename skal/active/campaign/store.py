@@ -174,8 +174,8 @@ class Store:
             raise ValueError(f"{name} is not a skal campaign: it lacks the mark of one.")
         if header[1] > FORMAT:
             raise ValueError(
-                f"{name} has campaign format {header[1]}, newer than the {FORMAT} that this "
-                "skal reads. Upgrade skal."
+                f"{name} has campaign format {header[1]}, newer than the {FORMAT} that "
+                "this skal reads. Upgrade skal."
             )
 
     def _header(self) -> tuple[int, ...]:

@@ -1,0 +1,148 @@
+"""The result of `compare`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from skal.evaluation import plots
+from skal.evaluation.plots import ComparisonDisplay
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """Learning curves of several learners, with summaries and plots.
+
+    The plots need matplotlib. Each takes `ax` and returns a `ComparisonDisplay`.
+
+    Attributes
+    ----------
+    curves : DataFrame
+        A row for each `learner`, `repeat` and `n_labels`, with `accuracy`,
+        `worst_class_accuracy`, `worst_group_accuracy`, `worst_class_precision` (that of
+        the class with the lowest recall), `minority_share` (of the labels, in groups
+        that are smaller than the pool's average group) and any further scores. Scores
+        are NaN where a class had too few labels for the estimator.
+    groups : DataFrame
+        For each of those rows and each `group`: its `share` of the labels and its
+        test `accuracy`.
+    weights : DataFrame
+        For each REDUCRSelector: the `weight` of each `group` after `n_selected` rows.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from skal import ActiveLearner, compare
+    >>> learners = {name: ActiveLearner(None, name, 30) for name in ("margin", "random")}
+    >>> result = compare(learners, *load_iris(return_X_y=True), n_repeats=2, verbose=0)
+    >>> result.summary().n_labels.to_dict()
+    {'margin': 30, 'random': 30}
+    """
+
+    curves: pd.DataFrame
+    groups: pd.DataFrame
+    weights: pd.DataFrame
+
+    def summary(
+        self,
+        metric: str = "worst_group_accuracy",
+        *,
+        baseline: str | None = None,
+        confidence: float = 0.95,
+    ) -> pd.DataFrame:
+        """Tabulate each learner at its last point, and against a baseline.
+
+        Parameters
+        ----------
+        metric : str, default="worst_group_accuracy"
+            The column of `curves` to compare by; higher is better.
+        baseline : str, default=None
+            A learner's name; None is the last learner.
+        confidence : float, default=0.95
+            Level of the t interval. Repeats share rows, so it shows the noise of the
+            splits and picks, not that of the data set.
+
+        Returns
+        -------
+        DataFrame
+            A row a learner: the means of `curves`; `gain`, `gain_low` and `gain_high`,
+            paired by repeat with the baseline at the same number of labels, or at its
+            nearest; and `labels_to_match`, the first point at which the mean curve
+            reaches the baseline's last (NaN if it never does).
+        """
+        rival = self._curve(self._checked(baseline, self.curves, last=True), metric)
+        table = {}
+        for name, own in self.curves.groupby("learner", sort=False):
+            last = own.groupby("repeat").tail(1).drop(columns="learner").set_index("repeat")
+            gains = pd.Series(
+                last.at[repeat, metric] - _nearest(rival.loc[repeat], size)
+                for repeat, size in last.n_labels.items()
+                if repeat in rival.index
+            )
+            reach = stdtrit(gains.count() - 1, (1 + confidence) / 2) * gains.sem()
+            mean_curve = self._curve(name, metric).mean()
+            table[name] = {
+                **last.mean(),
+                "n_labels": round(last.n_labels.mean()),
+                "gain": gains.mean(),
+                "gain_low": gains.mean() - reach,
+                "gain_high": gains.mean() + reach,
+                "labels_to_match": mean_curve[
+                    mean_curve >= rival.mean().iloc[-1]
+                ].index.min(),
+            }
+        return pd.DataFrame.from_dict(table, orient="index").rename_axis("learner")
+
+    def plot(
+        self, metric: str = "worst_group_accuracy", *, ax: Any = None
+    ) -> ComparisonDisplay:
+        """Plot each learner's mean curve, with a band of two standard errors."""
+        self._curve(self.curves.learner[0], metric)
+        return plots.lines(self.curves, "n_labels", metric, "learner", ax)
+
+    def plot_labels(
+        self, learner: str | None = None, *, ax: Any = None
+    ) -> ComparisonDisplay:
+        """Plot each group's share of the labels of one learner; None is the first."""
+        name = self._checked(learner, self.groups)
+        return plots.lines(
+            self.groups[self.groups.learner == name], "n_labels", "share", "group", ax, name
+        )
+
+    def plot_groups(self, *, ax: Any = None) -> ComparisonDisplay:
+        """Plot each learner's accuracy on each group, at its last point."""
+        last = self.groups.groupby(["learner", "repeat", "group"]).tail(1)
+        return plots.bars(last, "group", "accuracy", "learner", ax)
+
+    def plot_weights(
+        self, learner: str | None = None, *, ax: Any = None
+    ) -> ComparisonDisplay:
+        """Plot a REDUCRSelector's weights over time; None is the first."""
+        if self.weights.empty:
+            raise ValueError("Only a REDUCRSelector has weights, and none was compared.")
+        name = self._checked(learner, self.weights)
+        own = self.weights[self.weights.learner == name]
+        return plots.lines(own, "n_selected", "weight", "group", ax, name)
+
+    def __repr__(self) -> str:
+        return self.summary().round(3).to_string()
+
+    def _checked(self, name: str | None, table: pd.DataFrame, *, last: bool = False) -> str:
+        names = table.learner.unique().tolist()
+        if name is not None and name not in names:
+            raise ValueError(f"{name!r} is none of the learners {names}.")
+        return names[-1 if last else 0] if name is None else name
+
+    def _curve(self, name: Any, metric: str) -> pd.DataFrame:
+        """Return one metric with a row a repeat and a column a number of labels."""
+        if metric not in (metrics := self.curves.columns[3:].tolist()):
+            raise ValueError(f"metric must be one of {metrics}; got {metric!r}.")
+        own = self.curves[self.curves.learner == name]
+        return own.pivot(index="repeat", columns="n_labels", values=metric)
+
+
+def _nearest(curve: pd.Series, size: int) -> float:
+    curve = curve.dropna()
+    return curve.iloc[np.abs(curve.index - size).argmin()]

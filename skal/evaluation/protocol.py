@@ -1,0 +1,224 @@
+"""compare: the same splits and the same first labels for every learner."""
+
+import warnings
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import StratifiedShuffleSplit, check_cv
+from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import check_memory
+from tqdm.auto import tqdm
+
+from skal._sklearn import check_parameters
+from skal.active import ActiveLearner
+from skal.evaluation.comparison import Comparison
+from skal.evaluation.runs import Run, check_no_leak, curve_sizes, last_step
+from skal.metrics.subgroups import Subgroups, read_subgroups
+from skal.models import TrainingSet, as_rows, count_rows, draw_seed
+from skal.models.labels import read_complete_labels
+from skal.models.rows import share_of
+from skal.reducr import REDUCRSelector
+
+_TEST_SHARE = 0.4
+
+
+def compare(
+    learners: Mapping[str, Any],
+    X: Any,
+    y: Any,
+    *,
+    subgroups: Any = None,
+    n_repeats: int = 5,
+    cv: Any = None,
+    X_test: Any = None,
+    y_test: Any = None,
+    subgroups_test: Any = None,
+    budgets: Any = None,
+    scoring: Any = None,
+    memory: Any = None,
+    n_jobs: int | None = None,
+    verbose: int = 1,
+    random_state: Any = None,
+) -> Comparison:
+    """Measure which way to spend labels does best on your data.
+
+    In each repeat all learners get the same split and the same random first labels.
+    An `ActiveLearner` runs once and is scored after every round; with ``n_initial=0``
+    it picks its own first labels. A `REDUCRSelector` reads all labels and gives one
+    point, at the number of rows that it keeps. Any other estimator is trained on
+    random rows at each budget. After Ctrl-C, the finished runs are returned.
+
+    Parameters
+    ----------
+    learners : dict
+        Estimators by name.
+    X, y : data and complete labels
+        Split 60/40 by class into pool and test set, unless `cv` or `X_test` is given.
+    subgroups : array-like, str or list of str, default=None
+        As for `ActiveLearner.fit`.
+    n_repeats : int, default=5
+        The number of splits or, with `X_test`, of seeds.
+    cv : splitter or iterable of (pool, test) positions, default=None
+        Your own splits, one a repeat.
+    X_test, y_test, subgroups_test : default=None
+        Your own test set; all of X is then the pool.
+    budgets : list of int, default=None
+        The numbers of rows for plain estimators; None is every size at which another
+        learner is scored.
+    scoring : str, list or dict, default=None
+        Further scorers, as in `cross_validate`; each adds a column to `curves`.
+    memory : str or joblib.Memory, default=None
+        A folder in which finished runs are kept, so that the same call with the same
+        `random_state` goes on where a killed one ended.
+    n_jobs : int, default=None
+        The number of runs at a time.
+    verbose : int or bool, default=1
+        Whether to show a progress bar.
+    random_state : int, RandomState or None, default=None
+        Governs the splits and the first labels, and seeds each nested `random_state`
+        that is None.
+
+    Returns
+    -------
+    Comparison
+        With `curves`, `summary()` and `plot()`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_classification
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> from skal import ActiveLearner, compare
+    >>> X, y = make_classification(1000, weights=[0.9], random_state=0)
+    >>> learners = {"skal": ActiveLearner(batch_size=50), "random": LogisticRegression()}
+    >>> result = compare(learners, X, y, n_repeats=2, verbose=0, random_state=0)
+    >>> result.curves.shape
+    (8, 8)
+    """
+    if not isinstance(learners, Mapping) or not learners:
+        raise ValueError("learners must be a dict of at least one estimator by name.")
+    if not (isinstance(n_repeats, Integral) and n_repeats > 0):
+        raise ValueError(f"n_repeats must be a positive integer; got {n_repeats!r}.")
+    X, rng = as_rows(X), np.random.default_rng(draw_seed(random_state))
+    for name, learner in learners.items():
+        check_parameters(learner)
+        check_no_leak(name, learner, X)
+    found = read_subgroups(subgroups, count_rows(X), X)
+    data = TrainingSet(X, read_complete_labels(y, count_rows(X)), found.codes)
+    test, found = _read_test(X_test, y_test, subgroups_test, found)
+    splits = _splits(data, test is not None, cv, n_repeats, draw_seed(rng))
+
+    measure, scorers = check_memory(memory).cache(_measure), _read_scoring(scoring)
+    tasks = []
+    for repeat, split in enumerate(splits):
+        seed, n_rows = draw_seed(rng), len(data.y if split is None else split[0])
+        sizes = _budgets(learners, budgets, n_rows)
+        for name, learner in learners.items():
+            key = {"learner": name, "repeat": repeat}
+            tasks.append(
+                delayed(measure)(
+                    key, learner, sizes, data, test, split, found, seed, scorers
+                )
+            )
+
+    finished = []
+    try:
+        results = Parallel(n_jobs, return_as="generator_unordered")(tasks)
+        for tables in tqdm(results, total=len(tasks), unit="run", disable=not verbose):
+            finished.append(tables)
+    except KeyboardInterrupt:
+        if not finished:
+            raise
+        warnings.warn(
+            f"Interrupted after {len(finished)} of {len(tasks)} runs.", stacklevel=2
+        )
+    return _join(finished, list(learners))
+
+
+def _measure(
+    key: dict[str, Any],
+    learner: Any,
+    budgets: list[int],
+    data: TrainingSet,
+    test: TrainingSet | None,
+    split: Any,
+    *settings: Any,
+) -> dict[str, list[dict[str, Any]]]:
+    pool, test = (data, test) if test is not None else map(data.take, split)
+    tables = Run(pool, test, *settings).measure(learner, budgets)
+    if "errors" in tables:  # more labels did not cure it
+        raise tables["errors"][0]["error"]
+    return {name: [key | row for row in rows] for name, rows in tables.items()}
+
+
+def _join(finished: list[dict[str, Any]], names: list[str]) -> Comparison:
+    def key(tables: dict[str, Any]) -> tuple[int, int]:
+        return names.index(tables["curves"][0]["learner"]), tables["curves"][0]["repeat"]
+
+    return Comparison(
+        *(
+            pd.DataFrame(
+                [row for tables in sorted(finished, key=key) for row in tables[name]]
+            )
+            for name in ("curves", "groups", "weights")
+        )
+    )
+
+
+def _read_test(
+    X: Any, y: Any, subgroups: Any, known: Subgroups
+) -> tuple[TrainingSet | None, Subgroups]:
+    """Return the user's test set, and the subgroups with any that only it has."""
+    if X is None:
+        if y is not None or subgroups is not None:
+            raise ValueError("y_test and subgroups_test need X_test.")
+        return None, known
+    X, subgroups = as_rows(X), known.columns if subgroups is None else subgroups
+    if subgroups is None and len(known.names) > 1:
+        raise ValueError("With subgroups as values, X_test needs subgroups_test too.")
+    found = read_subgroups(subgroups, count_rows(X), X)
+    names = list(dict.fromkeys([*known.names, *found.names]))
+    codes = np.array([names.index(name) for name in found.names])[found.codes]
+    test = TrainingSet(X, read_complete_labels(y, count_rows(X), "y_test"), codes)
+    return test, Subgroups(known.codes, names, known.columns)
+
+
+def _splits(
+    data: TrainingSet, has_test: bool, cv: Any, n_repeats: int, seed: int
+) -> list[Any]:
+    if has_test:
+        if cv is not None:
+            raise ValueError("Give either cv or X_test, not both.")
+        return [None] * n_repeats
+    if cv is None:
+        cv = StratifiedShuffleSplit(n_repeats, test_size=_TEST_SHARE, random_state=seed)
+    return list(check_cv(cv, data.y, classifier=True).split(data.y, data.y))
+
+
+def _budgets(learners: Mapping[str, Any], budgets: Any, n_rows: int) -> list[int]:
+    if budgets is not None:
+        if not len(budgets) or not all(
+            isinstance(n, int | np.integer) and n > 0 for n in budgets
+        ):
+            raise ValueError(f"budgets must be positive numbers of rows; got {budgets!r}.")
+        return sorted({min(n, n_rows) for n in budgets})
+    sizes: set[int] = set()
+    for learner in map(last_step, learners.values()):
+        if isinstance(learner, ActiveLearner):
+            sizes.update(curve_sizes(learner, n_rows))
+        elif isinstance(learner, REDUCRSelector):
+            sizes.add(max(1, share_of(n_rows, learner.fraction)))
+    return sorted(sizes) or [n_rows]
+
+
+def _read_scoring(scoring: Any) -> dict[str, Any]:
+    if isinstance(scoring, str):
+        scoring = [scoring]
+    elif callable(scoring):
+        scoring = {"score": scoring}
+    if not isinstance(scoring, Mapping):
+        scoring = {name: name for name in scoring or ()}
+    return {name: get_scorer(scorer) for name, scorer in scoring.items()}

@@ -1,0 +1,158 @@
+import numpy as np
+import pandas as pd
+import pytest
+from imblearn.over_sampling import SMOTE
+from imblearn.pipeline import make_pipeline as make_sampling_pipeline
+from matplotlib.figure import Figure
+from scipy.stats import ttest_rel
+from sklearn.feature_selection import SelectKBest
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, GroupKFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from skal import ActiveLearner, REDUCRSelector, compare
+from skal.metrics import worst_group_accuracy
+from skal.strategies import Margin
+from tests.helpers import Recorder, make_people, make_people_model, make_table
+
+X, Y = make_table(1000, (0.85, 0.15))
+
+
+def run(learners, **options):
+    return compare(
+        learners, X, Y, **{"n_repeats": 3, "verbose": 0, "random_state": 0, **options}
+    )
+
+
+def active(**settings):
+    return ActiveLearner(**{"budget": 90, "batch_size": 30, **settings})
+
+
+@pytest.fixture(scope="module")
+def result():
+    learners = {
+        "skal": make_pipeline(StandardScaler(), active()),
+        "margin": active(strategy="margin", balance=None),
+        "$selected_$": REDUCRSelector(),
+        "SMOTE": make_sampling_pipeline(SMOTE(), LogisticRegression()),
+        "plain": LogisticRegression(),
+    }
+    return run(learners, subgroups=X[:, 5] > 0, scoring="roc_auc")
+
+
+def test_all_share_the_split_the_first_labels_and_the_budgets(result):
+    curves = result.curves.set_index(["learner", "n_labels", "repeat"]).sort_index()
+    pd.testing.assert_frame_equal(curves.loc["margin", 30], curves.loc["plain", 30])
+    assert list(curves.loc["plain"].index.unique("n_labels")) == [30, 60, 90]
+    assert list(curves.loc["$selected_$"].index.unique("n_labels")) == [60]
+    assert curves.loc["SMOTE", 30].roc_auc.isna().any()  # too few labels for SMOTE
+    assert curves.loc["SMOTE", 90].notna().all(axis=None)
+    worst = result.groups.groupby(["learner", "n_labels", "repeat"]).accuracy.min()
+    pd.testing.assert_series_equal(
+        worst, curves.worst_group_accuracy.dropna(), check_names=False
+    )
+
+
+def test_summary_pairs_the_repeats(result):
+    last = result.curves.query("n_labels == 90").groupby("learner").worst_group_accuracy
+    ours, theirs = last.get_group("skal"), last.get_group("plain")
+    row = result.summary().loc["skal"]
+    assert row.worst_group_accuracy == pytest.approx(ours.mean())
+    assert (row.gain_low, row.gain_high) == pytest.approx(
+        ttest_rel(ours, theirs).confidence_interval()
+    )
+    means = (
+        result.curves.query("learner == 'skal'")
+        .groupby("n_labels")
+        .worst_group_accuracy.mean()
+    )
+    assert row.labels_to_match == means[means >= theirs.mean()].index[0]
+    assert np.isnan(result.summary(baseline="skal").labels_to_match["plain"])
+    with pytest.raises(ValueError, match="metric must be one of"):
+        result.summary("f1")
+
+
+@pytest.mark.parametrize(
+    ("plot", "n_artists"),
+    [("plot", 5), ("plot_labels", 4), ("plot_groups", 5), ("plot_weights", 4)],
+)
+def test_plots_draw_on_the_given_axes(result, plot, n_artists):
+    ax = Figure().subplots()
+    display = getattr(result, plot)(ax=ax)
+    display.figure_.draw_without_rendering()
+    assert display.ax_ is ax
+    assert len(display.artists_) == len(display.bands_) == n_artists
+
+
+def test_a_curve_is_one_run_and_ends_on_what_fit_gives():
+    calls = []
+
+    class Counting(Margin):
+        def select(self, pool, n, rng):
+            calls.append(n)
+            return super().select(pool, n, rng)
+
+    (frame, y), (test, y_test) = make_people(), make_people(seed=1)
+    learner = active(
+        estimator=make_people_model(), strategy=Counting(), n_initial=0, random_state=0
+    )
+    options = {
+        "X_test": test,
+        "y_test": y_test,
+        "subgroups": "sex",
+        "n_repeats": 1,
+        "verbose": 0,
+    }
+    curves = compare({"skal": learner}, frame, y, **options).curves
+    assert calls == [30, 30]
+    predicted = learner.fit(frame, y, subgroups="sex").predict(test)
+    assert curves.worst_group_accuracy.iloc[-1] == worst_group_accuracy(
+        y_test, predicted, test.sex
+    )
+
+
+def test_own_splits_and_parallel_runs():
+    splits = list(GroupKFold(2).split(X, groups=np.arange(1000) % 4))
+    learners = {"skal": active(), "plain": LogisticRegression()}
+    alone, together = (
+        run(learners, cv=splits, budgets=[50], n_jobs=n).curves for n in (1, 2)
+    )
+    pd.testing.assert_frame_equal(alone, together)
+    assert len(alone) == 2 * (3 + 1)
+
+
+@pytest.mark.parametrize(
+    "learner",
+    [
+        make_pipeline(SelectKBest(k=2), active()),
+        make_sampling_pipeline(SMOTE(), active()),
+        GridSearchCV(active(), {"epsilon": [0, 1]}),
+    ],
+)
+def test_a_learner_that_would_see_unbought_labels_is_refused(learner):
+    with pytest.raises(ValueError, match="not bought"):
+        run({"leaky": learner})
+
+
+def test_an_error_that_no_budget_cures_is_raised():
+    with pytest.raises(ValueError, match="n_neighbors"):
+        run({"SMOTE": make_sampling_pipeline(SMOTE(), LogisticRegression())}, budgets=[20])
+
+
+FITS = []
+
+
+class Tiring(Recorder):
+    def fit(self, X, y):
+        FITS.append(len(y))
+        if len(FITS) == 3:
+            raise KeyboardInterrupt
+        return super().fit(X, y)
+
+
+def test_an_interrupted_comparison_keeps_its_runs_and_goes_on(tmp_path):
+    with pytest.warns(UserWarning, match="after 2 of 3 runs"):
+        assert len(run({"plain": Tiring()}, memory=str(tmp_path)).curves) == 2
+    assert len(run({"plain": Tiring()}, memory=str(tmp_path)).curves) == 3
+    assert len(FITS) == 4
