@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: api demo test
 
 demo: .venv/.core
 	$(BIN)/python -m benchmarks.demo
@@ -11,6 +11,10 @@ test: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2
+
+api: .venv/.dev
+	$(BIN)/pdoc --docformat numpy --no-show-source -o build/api \
+		skal skal.active skal.evaluation skal.metrics skal.nets skal.strategies
 
 .venv/.core: setup.cfg
 	$(PYTHON) -m venv .venv
