@@ -124,6 +124,7 @@ def make_nets(args, split):
         "optimizer": torch.optim.AdamW,
         "verbose": 0,
     }
+    common |= {"iterator_train__shuffle": True, "iterator_valid__batch_size": 512}
     batches = 32, 320
     if args.set in TEXTS and args.full:
         device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -147,12 +148,7 @@ def make_nets(args, split):
         )
         net = NeuralNetClassifier(torch.nn.Sequential(*layers), lr=1e-3, **common)
     return [
-        clone(net).set_params(
-            max_epochs=n,
-            batch_size=size,
-            iterator_train__shuffle=True,
-            iterator_valid__batch_size=512,
-        )
+        clone(net).set_params(max_epochs=n, batch_size=size)
         for n, size in zip(epochs, batches, strict=True)
     ]
 

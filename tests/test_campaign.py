@@ -110,6 +110,7 @@ def test_a_class_can_be_added_on_the_way():
         ([1, -1], ["no", "no"], r"\[-1\] are not in"),
         ([True, False], ["no", "no"], "integer positions"),
         ([1, 1], ["no", "yes"], "two labels"),
+        ([2, 1], pd.Series(["no", "yes"], index=[1, 2]), "another order"),
         ([1, 2], ["yes", 1], "{2: 1}"),
     ],
 )
@@ -149,6 +150,25 @@ def test_audit_estimates_are_near_the_truth_where_chosen_labels_mislead():
     assert (audit.recall_high - audit.recall_low).max() < 0.3
 
 
+def test_rows_labelled_earlier_do_not_stand_in_for_unanswered_ones():
+    campaign = start(budget=200)
+    answer(campaign, 100)
+    campaign.ask(50, audit=True)
+    assert campaign.report().audit is None
+
+    drawn = pd.DataFrame({"draw": 0, "row": range(6), "stratum": 0, "stratum_size": 60})
+    sample = weigh_audits(drawn.assign(was_labeled=[1, 1, 0, 0, 0, 0]), np.arange(6) < 3)
+    assert list(sample.weight / sample.weight.sum()) == pytest.approx([1 / 6, 1 / 6, 4 / 6])
+
+
+def test_a_corrected_typo_is_no_class_and_a_blank_no_label():
+    campaign = start()
+    campaign.tell([0, 1, 2], ["no", "yse", " "])
+    with pytest.warns(DisagreementWarning):
+        campaign.tell(1, "yes")
+    assert campaign.report().class_counts == {"no": 1, "yes": 1}
+
+
 def test_an_audit_of_everything_is_exact():
     model = LogisticRegression().fit(X, Y)
     campaign = start(estimator=FrozenEstimator(model), budget=1.0, balance=None)
@@ -183,7 +203,7 @@ def test_the_intervals_cover(rate, n):
     truth = {name: metric(true, predicted, average=None) for name, metric in truth.items()}
     covered = []
     for _ in range(150):
-        drawn = draw_audit(strata, available, n, rng).assign(draw=0)
+        drawn = draw_audit(strata, available, n, rng).assign(draw=0, was_labeled=0)
         sample = weigh_audits(drawn, np.ones(len(drawn), dtype=bool))
         rows, weights = sample.row.to_numpy(), sample.weight.to_numpy()
         found = estimate(true[rows], predicted[rows], weights, np.arange(2), 0.95)

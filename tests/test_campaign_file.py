@@ -108,6 +108,7 @@ TEXTS = [f"text {'x' * row}" for row in range(60)]
         X[:60].tolist(),
         sparse.csr_array(X[:60] * (X[:60] > 0)),
         FRAME,
+        pd.DataFrame(X[:60]),
         pl.from_pandas(FRAME),
         TEXTS,
         pd.Series(TEXTS),
@@ -116,7 +117,7 @@ TEXTS = [f"text {'x' * row}" for row in range(60)]
     ],
 )
 def test_a_fingerprint_sees_order_but_not_later_rows(pool):
-    swapped = take_rows(pool, np.r_[1, 0, 2:60])
+    swapped = take_rows(pool, np.r_[:58, 59, 58])
     assert fingerprint(pool, 40) == fingerprint(take_rows(pool, np.arange(40)), 40)
     assert fingerprint(pool, 60) != fingerprint(swapped, 60)
 

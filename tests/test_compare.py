@@ -156,3 +156,9 @@ def test_an_interrupted_comparison_keeps_its_runs_and_goes_on(tmp_path):
         assert len(run({"plain": Tiring()}, memory=str(tmp_path)).curves) == 2
     assert len(run({"plain": Tiring()}, memory=str(tmp_path)).curves) == 3
     assert len(FITS) == 4
+
+
+def test_scorers_skip_points_that_lack_a_class():
+    curves = run({"plain": LogisticRegression()}, budgets=[1, 90], scoring="roc_auc").curves
+    assert list(curves.roc_auc.isna()) == [True, False] * 3
+    assert list(curves.worst_class_accuracy[::2]) == [0] * 3

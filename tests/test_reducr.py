@@ -10,7 +10,7 @@ import torch
 from imblearn.pipeline import make_pipeline as make_sampling_pipeline
 from scipy import sparse
 from sklearn import config_context
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, SGDClassifier
 from sklearn.multiclass import OutputCodeClassifier
@@ -122,7 +122,8 @@ def test_contract(rule, estimator):
         None,
         LinearSVC(),
         SGDClassifier(),
-        KNeighborsClassifier(),
+        SGDClassifier(class_weight="balanced"),
+        KNeighborsClassifier(40),
         DecisionTreeClassifier(min_samples_leaf=5),
         HistGradientBoostingClassifier(max_iter=20),
     ],
@@ -173,6 +174,11 @@ def test_a_class_with_two_rows_or_none_in_the_holdout(rule, has_val):
 @pytest.mark.parametrize(("fraction", "n_kept"), [(1e-4, 3), (0.9, 2700), (1.0, 3000)])
 def test_extreme_fractions(fraction, n_kept):
     assert len(select(fraction=fraction).fit(X, Y).sample_indices_) == n_kept
+
+
+def test_the_decision_is_not_tuned_on_memorised_rows():
+    forest = RandomForestClassifier(20, random_state=0)
+    assert worst(select(forest, fraction=1.0).fit(X, Y)) > worst(forest.fit(X, Y)) + 0.1
 
 
 def test_wrong_labels_are_left_out():

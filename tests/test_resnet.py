@@ -11,7 +11,8 @@ from safetensors.torch import save_file
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from skorch.callbacks import Callback, EarlyStopping, EpochScoring, LRScheduler
-from skorch.dataset import ValidSplit
+from skorch.dataset import Dataset, ValidSplit
+from skorch.helper import predefined_split
 from torchvision.models import resnet18
 
 from skal import ActiveLearner
@@ -89,7 +90,7 @@ def test_every_form_of_the_same_images_gives_the_same_run(tmp_path):
     expected = make_net().fit(X, Y).predict_proba(X)
     for form in (
         first,
-        first.numpy() / np.float32(255),
+        first.numpy().astype(float),
         np.load(tmp_path / "X.npy", mmap_mode="r"),
         torch.utils.data.TensorDataset(first, torch.zeros(32)),
         [Image.fromarray(pixels) for pixels in X],
@@ -108,6 +109,28 @@ def test_grey_images_and_the_stem(architecture, shape, kernel):
     net = make_net(architecture=architecture).fit(pixels, [5, 7, 9])
     assert net.module_.body.conv1.weight.shape == (64, 1, kernel, kernel)
     assert net.predict_proba(pixels).shape == (3, 3)
+
+
+def test_pixels_count_by_value_and_another_scale_is_refused():
+    net = make_net().fit(X, Y)
+    np.testing.assert_array_equal(net.predict_proba(X.tolist()), net.predict_proba(X))
+    for fitted, pixels in (net, X / 255), (make_net().fit(X / 255, Y), X):
+        with pytest.raises(ValueError, match="Scale them alike"):
+            fitted.predict(pixels)
+
+
+def test_a_validation_set_and_a_loss_of_ones_own():
+    class Doubled(ResNetClassifier):
+        def get_loss(self, *args, **kwargs):
+            return 2 * super().get_loss(*args, **kwargs)
+
+    split = predefined_split(Dataset(X, CODES))
+    plain = make_net(batch_size=32, train_split=split).fit(X, CODES)
+    doubled = Doubled(**plain.get_params(deep=False)).fit(X, CODES)
+    assert doubled.history[0, "train_loss"] == pytest.approx(
+        2 * plain.history[0, "train_loss"]
+    )
+    assert 0 <= plain.history[0, "valid_acc"] <= 1
 
 
 def test_crop_and_flip_match_padding_and_slicing():
@@ -215,6 +238,7 @@ def test_weights_by_hub_name(weights, monkeypatch):
     ("settings", "pool", "cause"),
     [
         ({"architecture": "vgg"}, X, "'architecture' parameter"),
+        ({"iterator_train__sampler": []}, X, "iterator_train__sampler"),
         ({"frozen": True}, X, "needs pretrained"),
         ({"weights": "imagenet"}, X, "IMAGENET1K_V1"),
         ({}, X.reshape(32, -1), "rows of shape"),

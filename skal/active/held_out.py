@@ -8,6 +8,7 @@ import numpy as np
 from skal.active.loop import QueryLoop
 from skal.balance import HeldOut
 from skal.models import Model, TrainingSet
+from skal.models.labels import deal_folds
 
 _N_FOLDS = 3
 
@@ -19,7 +20,7 @@ def score_labels(
     rows, data = np.sort(loop.ledger.rows), loop.training_set()
     if model.is_frozen:
         return HeldOut.score(model, loop.X, rows, data.y)
-    folds = _assign_folds(data.y, loop.round_rng())
+    folds = deal_folds(data.y, _N_FOLDS, loop.round_rng())
     if model.head.is_costly and folds.max() >= 0:
         # Labels bought in a round are new to the model that chose them.
         chooser, last_batch = loop.last_choice()
@@ -42,13 +43,3 @@ def score_labels(
             # The fit on all labels succeeded, so only our smaller fold is at fault.
             loop.notes.append(f"A fold was calibrated on training scores: {error}")
     return held_out
-
-
-def _assign_folds(y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Deal each class out over the folds. A class's only label is never held out."""
-    _, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
-    order = np.lexsort((rng.random(len(codes)), codes))
-    order = order[counts[codes[order]] > 1]
-    folds = np.full(len(codes), -1)
-    folds[order] = np.arange(len(order)) % _N_FOLDS
-    return folds

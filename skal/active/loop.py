@@ -142,6 +142,10 @@ class QueryLoop:
                 model.head.predict(prepared.take(np.arange(1)).X)
         except ValueError as error:
             if not more_labels_may_cure(error, self.ledger.seen_counts):
+                error.add_note(
+                    f"The model was fitted on the first {len(self.ledger)} labels. If it "
+                    "needs more rows than that, raise n_initial."
+                )
                 raise
             self.notes.append(f"No querying model yet: {error}")
             return None

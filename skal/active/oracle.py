@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from skal.active.ledger import Ledger
-from skal.models.labels import as_column, as_labels
+from skal.models.labels import as_column, as_labels, check_order
 
 Oracle = Callable[[np.ndarray], Any]
 
@@ -15,6 +15,7 @@ Oracle = Callable[[np.ndarray], Any]
 def buy(oracle: Oracle, rows: np.ndarray, ledger: Ledger) -> None:
     """Ask the oracle about `rows`, and record each usable answer before any error."""
     reply = oracle(rows.copy())
+    check_order(reply, rows)
     if isinstance(reply, Iterator):
         answers = []
         try:

@@ -9,6 +9,8 @@ import numpy as np
 _SOFTNESS = 0.04
 #: An estimated recall is marked down by this much over the root of its label count.
 _CAUTION = 0.5
+#: What a point of accuracy is worth, in points of worst recall.
+_ACCURACY_WEIGHT = 1.0
 _MAX_SWEEPS = 10
 _MIN_GAIN = 5e-4
 _MIN_CELL_ROWS = 5
@@ -58,7 +60,7 @@ class Evidence:
         worst = -_SOFTNESS * np.log(np.exp(-cautious / _SOFTNESS).sum(axis=-1))
         if self.by_recall:
             return worst + recall.mean(axis=-1)
-        return worst + hits.sum(axis=-1) / totals.sum()
+        return worst + _ACCURACY_WEIGHT * hits.sum(axis=-1) / totals.sum()
 
 
 def sum_by(subgroups: np.ndarray, values: np.ndarray, n_subgroups: int = 0) -> np.ndarray:

@@ -37,7 +37,10 @@ class Run:
         learner = seeded_clone(learner, self.seed)
         if isinstance(last_step(learner), ActiveLearner):
             points = self._active(learner, order)
-        elif isinstance(last_step(learner), REDUCRSelector):
+        elif (
+            isinstance(last_step(learner), REDUCRSelector)
+            and not Model(learner, 0).resamples
+        ):
             points = self._selected(learner)
         else:
             points = self._passive(learner, order, budgets)
@@ -127,11 +130,11 @@ class Run:
             worst_class_accuracy=by_class.recall.min(),
             worst_group_accuracy=by_group.recall.min(),
             worst_class_precision=by_class.precision[by_class.recall.idxmin()],
-            **{
-                name: scorer(fitted, test.X, test.y)
-                for name, scorer in self.scorers.items()
-            },
         )
+        # Scorers of probabilities need a column for each class.
+        has_all_classes = np.isin(test.y, getattr(fitted, "classes_", test.y)).all()
+        for metric, scorer in self.scorers.items():
+            point[metric] = scorer(fitted, test.X, test.y) if has_all_classes else np.nan
         recalls = by_group.set_index(["class", "subgroup"]).recall.to_dict()
         for cell in np.flatnonzero(sizes):
             label, subgroup = classes[cell // n_subgroups], cell % n_subgroups

@@ -168,7 +168,9 @@ def _count_cells(y_true: Any, y_pred: Any, subgroups: Any, weights: Any) -> _Cel
 def _as_labels(y: Any, name: str) -> np.ndarray:
     if len(y) == 0:
         raise ValueError(f"{name} has no rows.")
-    labels = column_or_1d(np.asarray(y), input_name=name)
+    labels = column_or_1d(
+        np.asarray(y, dtype=object if isinstance(y, list) else None), input_name=name
+    )
     if pd.isna(labels).any():
         raise ValueError(f"{name} has missing labels; score only the labelled rows.")
     if labels.dtype == object and not isinstance(labels[0], str):

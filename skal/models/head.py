@@ -10,6 +10,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils import check_array, get_tags
 from sklearn.utils.validation import has_fit_parameter
 
+from skal.models.blocks import row_blocks
 from skal.models.labels import ignoring_class_count_warning
 from skal.models.rows import NotNumericError, as_matrix, as_rows, take_rows
 from skal.models.selection import Selection
@@ -105,13 +106,14 @@ class Head:
         takes_categories = hasattr(self.classifier, "categorical_features")
         if len(self._predictors()) > 1 or tags.no_validation or takes_categories:
             return
-        check_array(
-            X,
-            accept_sparse=tags.input_tags.sparse,
-            ensure_all_finite="allow-nan" if tags.input_tags.allow_nan else True,
-            estimator=self.classifier,
-            input_name="X",
-        )
+        for rows in row_blocks(X := as_rows(X)):
+            check_array(
+                take_rows(X, rows),
+                accept_sparse=tags.input_tags.sparse,
+                ensure_all_finite="allow-nan" if tags.input_tags.allow_nan else True,
+                estimator=self.classifier,
+                input_name="X",
+            )
 
     def start_from(self, previous: "Head", X: Any, y: np.ndarray) -> None:
         """Make the next fit go on from `previous`, if classes and columns still match."""

@@ -87,6 +87,28 @@ def distinct(labels: np.ndarray) -> np.ndarray:
     return np.unique(pd.unique(labels) if labels.dtype == object else labels)
 
 
+def deal_folds(y: np.ndarray, n_folds: int, rng: np.random.Generator) -> np.ndarray:
+    """Deal each class out over the folds. A class's only label gets -1: no fold."""
+    _, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
+    order = np.lexsort((rng.random(len(codes)), codes))
+    order = order[counts[codes[order]] > 1]
+    folds = np.full(len(codes), -1)
+    folds[order] = np.arange(len(order)) % n_folds
+    return folds
+
+
+def check_order(answers: Any, rows: np.ndarray) -> None:
+    """Refuse a Series that is indexed by these rows, but in another order."""
+    if not isinstance(answers, pd.Series) or isinstance(answers.index, pd.RangeIndex):
+        return
+    if set(answers.index) == set(rows.tolist()) and list(answers.index) != rows.tolist():
+        raise ValueError(
+            "Answers are matched to rows by position, but this Series is indexed by the "
+            f"same rows in another order. Use series.loc[rows]. It holds "
+            f"{answers.to_dict()}."
+        )
+
+
 @contextmanager
 def ignoring_class_count_warning() -> Iterator[None]:
     """Silence scikit-learn's doubt that a few labels of many classes are classes."""

@@ -13,7 +13,7 @@ from skal._sklearn import InvalidParameterError, check_parameters
 from skal.models.blocks import check_memory, map_rows
 from skal.models.head import Head
 from skal.models.resampling import TrainingSet, reads_raw_rows, resample
-from skal.models.rows import NotNumericError, count_rows, spread_rows
+from skal.models.rows import NotNumericError, as_rows, count_rows, spread_rows
 from skal.models.seeding import seeded_clone
 
 #: Below this many labels in a class, samplers and inner cross-validation may fail.
@@ -64,7 +64,11 @@ class Model:
     @property
     def is_incremental(self) -> bool:
         """Whether the model can learn one batch at a time."""
-        return not self.steps and hasattr(self.head.classifier, "partial_fit")
+        classifier = self.head.classifier
+        needs_all_rows = self.head.balances_classes or getattr(
+            classifier, "early_stopping", False
+        )
+        return not self.steps and hasattr(classifier, "partial_fit") and not needs_all_rows
 
     @property
     def can_embed_unlabeled(self) -> bool:
@@ -96,7 +100,7 @@ class Model:
         check_parameters(self.estimator)
 
     def check_input(self, X: Any, *, must_embed: bool = False) -> None:
-        """Refuse an X that cannot be read, as far as an unlabelled sample shows."""
+        """Refuse an X that cannot be read, as far as that shows without labels."""
         if self.has_supervised_step:
             return
         trial, sample = self.fresh(0), spread_rows(X, _TRIAL_ROWS)
@@ -106,8 +110,10 @@ class Model:
             if repr(trial._try_steps(sample, made_up)) == repr(error):
                 raise error
             return
-        features = trial.transform(sample)
+        # Rows that the steps were not fitted on show what the first round would.
+        features = trial.transform(spread_rows(X, 4 * _TRIAL_ROWS) if self.steps else X)
         trial.head.check_input(features)
+        features = spread_rows(as_rows(features), _TRIAL_ROWS)
         if must_embed and self.can_embed_unlabeled:
             points = trial.head.embed(features)
             if self.steps:  # otherwise X itself serves

@@ -16,6 +16,7 @@ from skal.nets.images import PHOTO_SIZE
 from skal.nets.runtime import has_fast_bfloat16
 
 _MAX_SMALL_SIDE = 64
+_WHITE, _SCALE_RATIO = 1.001, 50
 #: Undoes what the pretrained stem shrinks; more only blurs, and costs time.
 _MAX_ENLARGEMENT = 4
 _IMAGENET_SCALE = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -24,22 +25,35 @@ _EMBEDDING_PIXELS = 32 * PHOTO_SIZE**2
 
 @dataclass(frozen=True)
 class ImageFormat:
-    """Height, width and channels, and each channel's scale with uint8 read as 0 to 1."""
+    """Height, width and channels; each channel's scale; and the largest value seen."""
 
     shape: tuple[int, ...]
-    mean: list[float]
-    std: list[float]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    peak: float
 
     @classmethod
     def of(cls, sample: torch.Tensor, is_pretrained: bool) -> Self:
         """Judge by a sample; pretrained weights get the scale that they were made with."""
-        shape, values = tuple(sample.shape[1:]), _as_float(sample).flatten(0, 2)
-        if is_pretrained and values.min() >= 0 and values.max() <= 255:
-            white = 1 if values.max() <= 1.001 else 255
-            return cls(shape, *([white * v for v in scale] for scale in _IMAGENET_SCALE))
-        values = values.expand(-1, 3) if is_pretrained and shape[2] == 1 else values
-        std = values.std(0, correction=0)
-        return cls(shape, values.mean(0).tolist(), torch.where(std > 0, std, 1).tolist())
+        shape, values = tuple(sample.shape[1:]), sample.float().flatten(0, 2)
+        peak = values.abs().max().item()
+        is_bytes = sample.dtype == torch.uint8 or _SCALE_RATIO < peak <= 255
+        if is_pretrained and values.min() >= 0 and (is_bytes or peak <= _WHITE):
+            mean, std = (255 if is_bytes else 1) * torch.tensor(_IMAGENET_SCALE)
+        else:
+            values = values.expand(-1, 3) if is_pretrained and shape[2] == 1 else values
+            mean, std = values.mean(0), values.std(0, correction=0)
+        return cls(shape, tuple(mean.tolist()), tuple(std.where(std > 0, 1).tolist()), peak)
+
+    def check_scale(self, pixels: torch.Tensor) -> None:
+        """Refuse pixels from 0 to 1 where the net knows 0 to 255, and the reverse."""
+        peak = pixels.float().abs().max().item()
+        is_small = pixels.is_floating_point() and 0 < peak <= _WHITE
+        if (is_small and self.peak > _SCALE_RATIO) or peak > _SCALE_RATIO * self.peak > 0:
+            raise ValueError(
+                f"The net was fitted on pixels up to {self.peak:g}, and these reach "
+                f"{peak:g}. Scale them alike."
+            )
 
 
 class ResNet(nn.Module):
@@ -58,7 +72,7 @@ class ResNet(nn.Module):
         image_size: int | None,
     ) -> None:
         super().__init__()
-        self.frozen, self.channels = frozen, images.shape[2]
+        self.format, self.frozen, self.channels = images, frozen, images.shape[2]
         side = image_size
         if side is None and weights is not None:
             side = min(PHOTO_SIZE, _MAX_ENLARGEMENT * max(images.shape[:2]))
@@ -94,7 +108,7 @@ class ResNet(nn.Module):
             raise ValueError(
                 f"The net was fitted on {self.channels} channels; got {pixels.shape[3]}."
             )
-        images = _as_float(pixels).permute(0, 3, 1, 2)
+        images = pixels.float().permute(0, 3, 1, 2)
         if images.shape[2:] != self.input_size:
             images = nn.functional.interpolate(
                 images,
@@ -118,10 +132,6 @@ class ResNet(nn.Module):
         size = max(1, _EMBEDDING_PIXELS // (self.input_size[0] * self.input_size[1]))
         size *= 8 if pixels.is_cuda else 1
         return torch.cat([self.features(batch) for batch in pixels.split(size)])
-
-
-def _as_float(pixels: torch.Tensor) -> torch.Tensor:
-    return pixels / 255 if pixels.dtype == torch.uint8 else pixels
 
 
 def _new_body(architecture: str, channels: int, side: int) -> Any:

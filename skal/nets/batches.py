@@ -54,7 +54,7 @@ class ScoringBatches:
     def _inputs(self, places: np.ndarray) -> torch.Tensor:
         images, rows = self.examples.images, self.examples.rows[places]
         if self.module.frozen:
-            return images.features(rows, self.module.embed)
+            return images.features(rows, self.module)
         return images.pixels(rows)
 
 

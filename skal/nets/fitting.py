@@ -1,6 +1,7 @@
 """The training loop of ResNetClassifier."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,6 @@ _OBSERVERS = (
     callbacks.PrintLog,
     callbacks.ProgressBar,
     callbacks.EarlyStopping,
-    callbacks.Checkpoint,
 )
 
 
@@ -32,6 +32,8 @@ class TrainingRun:
     def __init__(self, net: Any, examples: Examples, epochs: int | None) -> None:
         self.net, self.examples, self.selection = net, examples, examples.selection
         self.train, self.valid = net.get_split_datasets(examples, examples.labels)
+        if self.valid is not None and getattr(self.valid, "dataset", None) is not examples:
+            self.valid = net.make_examples(self.valid, None)  # the user's own Dataset
         self.batches: TrainingBatches = net.get_iterator(self.train, training=True)
         self.n_epochs = net.count_epochs(len(self.batches)) if epochs is None else epochs
         self.n_steps = 0
@@ -41,11 +43,12 @@ class TrainingRun:
         self.has_own_schedule = any(isinstance(c, callbacks.LRScheduler) for c in listed)
         self.is_captured = (
             examples.images.device.type == "cuda"
+            and _has_capturable_loss(net)
             and type(net.optimizer_) in (torch.optim.AdamW, torch.optim.Adam)
             and all(type(c).__module__.startswith("skorch.") for c in listed)
             and all(isinstance(c, _OBSERVERS) for c in listed)
         )
-        self.peaks = [group["lr"] for group in net.optimizer_.param_groups]
+        self.peaks = [net.peak_rate(group["lr"]) for group in net.optimizer_.param_groups]
 
     def run(self) -> None:
         """Train, until the last epoch or until a callback stops it."""
@@ -56,22 +59,29 @@ class TrainingRun:
             keeper = EpochKeeper(net, self.selection, self.n_epochs)
         net.notify("on_train_begin", X=self.examples, y=self.examples.labels)
         try:
+            self._run_epochs(step, keeper)
+            net.notify("on_train_end", X=self.examples, y=self.examples.labels)
+        finally:  # only now, since a callback may have loaded an earlier optimizer
+            self._release_optimizer()
+        if keeper is not None:
+            keeper.finish()
+
+    def _run_epochs(
+        self, step: Callable[[Batch], Result], keeper: EpochKeeper | None
+    ) -> None:
+        try:
             for _ in range(self.n_epochs):
                 self._run_epoch(step, keeper)
         except KeyboardInterrupt as interrupt:
             if is_from_user(interrupt):
                 raise
-        finally:
-            self._release_optimizer()
-        net.notify("on_train_end", X=self.examples, y=self.examples.labels)
-        if keeper is not None:
-            keeper.finish()
 
     def _make_step(self) -> Callable[[Batch], Result]:
         net, device = self.net, self.examples.images.device
         step = TrainingStep(
             net.module_,
             net.criterion_,
+            partial(net.get_loss, training=True),
             net.optimizer_,
             self.batches.n_chosen,
             self.selection,
@@ -87,9 +97,7 @@ class TrainingRun:
         if not self.is_captured:
             return step
         for group in net.optimizer_.param_groups:  # a graph would bake in a float
-            group.update(
-                lr=torch.tensor(float(group["lr"]), device=device), capturable=True
-            )
+            group.update(lr=torch.zeros((), device=device), capturable=True)
         return CapturedStep(step, device)
 
     def _release_optimizer(self) -> None:
@@ -147,6 +155,16 @@ class TrainingRun:
                 group["lr"].fill_(factor * peak)
             else:
                 group["lr"] = factor * peak
+
+
+def _has_capturable_loss(net: Any) -> bool:
+    """Tell whether the loss is known never to wait on the device."""
+    criterion = net.criterion_
+    return (
+        type(net).get_loss.__module__.startswith("skal.")
+        and type(criterion) is torch.nn.CrossEntropyLoss
+        and (criterion.weight is None or not criterion.label_smoothing)
+    )
 
 
 def _watches_training_batches(callback: Any) -> bool:

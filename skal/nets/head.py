@@ -128,7 +128,7 @@ class NetHead(Head):
         net = self.classifier
         if _has_default_split(net) and not _has_callback_on_valid(net):
             net.train_split = None  # every label was paid for, so all of them train
-        with seeded(self.seed):
+        with seeded(self.seed, net.device):
             net.initialize()
         self._load_start()
 
@@ -156,7 +156,7 @@ class NetHead(Head):
         if selection is not None:
             n_selected = math.ceil(selection.fraction * len(y)) * net.max_epochs
             selection.begin(n_selected, torch, net.device)
-        with seeded(self.seed), config_context(enable_metadata_routing=False):
+        with seeded(self.seed, net.device), config_context(enable_metadata_routing=False):
             trainer = Trainer(net, weights, selection)
             trainer.train(make_dataset(net, X, targets), targets, **fit_params)
 
@@ -197,7 +197,7 @@ class NetHead(Head):
         net, probas, embeddings = self.classifier, [], [torch.empty(0)]
         width = 0 if self._outputs is None else len(self._outputs)
         watch: Any = catching(net.module_, self.layer, width) if embed else nullcontext([])
-        with _evaluating(net.module_), seeded(self.seed), watch as caught:
+        with _evaluating(net.module_), seeded(self.seed, net.device), watch as caught:
             for inputs in self._batches(X):
                 probas.append(probabilities(net, net.infer(inputs)))
                 embeddings.extend(part.flatten(1).float().cpu() for part in caught)

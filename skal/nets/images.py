@@ -43,7 +43,8 @@ class ImageSet:
         self.is_photos = isinstance(first, str | os.PathLike | Image.Image)
         self.size = size or (self._natural_size() if self.is_photos else None)
         self.is_streamed = is_lazy(X) or isinstance(X, np.memmap)
-        self._features: _RowCache | None = None
+        self._pixels = _RowCache(len(self), device)
+        self._features: dict[Any, _RowCache] = {}
 
     def __len__(self) -> int:
         return count_rows(self.source)
@@ -67,24 +68,21 @@ class ImageSet:
 
     def pixels(self, rows: np.ndarray) -> torch.Tensor:
         """Return uint8 or float32 pixels of shape (rows, height, width, channels)."""
-        batch = self._read(rows) if self._pixels is None else self._pixels[rows]
+        is_at_hand = not self.is_photos and self.device.type == "cpu"
+        is_kept = not (self.is_streamed or is_at_hand)
+        batch = self._pixels.get(rows, self._read) if is_kept else self._read(rows)
         return batch.to(self.device, non_blocking=True)
 
-    def features(self, rows: np.ndarray, embed: Callable[[Any], Any]) -> torch.Tensor:
-        """Return what a frozen backbone makes of the rows, computing each only once."""
-        if self._features is None:
-            # Once embedded, an image is never needed again, so it is not kept.
-            self._features = _RowCache(
-                len(self), lambda rows: embed(self._read(rows).to(self.device)), self.device
-            )
-        return self._features[rows].to(self.device)
+    def features(self, rows: np.ndarray, module: Any) -> torch.Tensor:
+        """Return what a frozen ResNet makes of the rows, computing each only once."""
 
-    @cached_property
-    def _pixels(self) -> "_RowCache | None":
-        is_at_hand = not self.is_photos and self.device.type == "cpu"
-        if self.is_streamed or is_at_hand:
-            return None
-        return _RowCache(len(self), self._read, self.device)
+        def embed(rows: np.ndarray) -> torch.Tensor:  # the pixels are never needed again
+            return module.embed(self._read(rows).to(self.device))
+
+        scale = (module.format.mean, module.format.std)
+        if scale not in self._features:
+            self._features[scale] = _RowCache(len(self), self.device)
+        return self._features[scale].get(rows, embed).to(self.device)
 
     def _read(self, rows: np.ndarray) -> torch.Tensor:
         if self.is_array:
@@ -143,18 +141,16 @@ def _as_pixels(batch: Any) -> torch.Tensor:
 class _RowCache:
     """Computes each row when it is first read, and keeps it wherever all of them fit."""
 
-    def __init__(
-        self, n_rows: int, compute: Callable[[np.ndarray], Any], device: torch.device
-    ) -> None:
-        self.compute, self.device = compute, device
+    def __init__(self, n_rows: int, device: torch.device) -> None:
+        self.device = device
         self.is_known = np.zeros(n_rows, dtype=bool)
         self.values = torch.empty(0)
 
-    def __getitem__(self, rows: np.ndarray) -> torch.Tensor:
+    def get(self, rows: np.ndarray, compute: Callable[[np.ndarray], Any]) -> torch.Tensor:
         missing = np.unique(rows[~self.is_known[rows]])
         for start in range(0, len(missing), _BLOCK_ROWS):
             block = missing[start : start + _BLOCK_ROWS]
-            values = self.compute(block)
+            values = compute(block)
             if not len(self.values):
                 self.values = self._allocate(values)
             self.values[block] = values.to(self.values.device)

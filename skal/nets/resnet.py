@@ -81,8 +81,9 @@ class ResNetClassifier(NeuralNetClassifier):
     random_state : int, RandomState or None, default=None
         Seeds the weights, the order and the augmentation.
     **kwargs
-        Any other parameter of `skorch.NeuralNetClassifier`. Here the defaults are
-        AdamW, cross-entropy, no validation split and no log.
+        Other parameters of `skorch.NeuralNetClassifier`, but none for its iterators,
+        dataset or module. Here the defaults are AdamW,
+        cross-entropy, no validation split and no log.
 
     Attributes
     ----------
@@ -120,6 +121,7 @@ class ResNetClassifier(NeuralNetClassifier):
             "criterion": torch.nn.CrossEntropyLoss,
             "optimizer": torch.optim.AdamW,
             "train_split": None,
+            "use_caching": True,  # scoring callbacks could not slice the examples
             "verbose": 0,
         }
         settings = {"lr": lr, "max_epochs": max_epochs, "batch_size": batch_size}
@@ -187,6 +189,12 @@ class ResNetClassifier(NeuralNetClassifier):
     def check_parameters(self) -> None:
         """Refuse a bad parameter by name."""
         check_constraints(_CONSTRAINTS, self.get_params(deep=False), type(self).__name__)
+        prefixes = ("iterator_", "dataset__", "module__")
+        if unused := [n for n in vars(self) if n.startswith(prefixes) and "__" in n]:
+            raise InvalidParameterError(
+                f"{type(self).__name__} builds its own module and batches, so it takes "
+                f"no {unused}."
+            )
         if self.frozen and self.weights is None:
             raise InvalidParameterError("frozen=True needs pretrained `weights`.")
 
@@ -218,7 +226,7 @@ class ResNetClassifier(NeuralNetClassifier):
         """Build the module that suits these images and labels."""
         self.classes_inferred_ = distinct(np.asarray(labels))
         self.image_format_ = ImageFormat.of(images.sample, self.weights is not None)
-        with seeded(draw_seed(self.random_state)):
+        with seeded(draw_seed(self.random_state), self.device):
             self.initialize()
 
     def train_on(self, examples: Examples, epochs: int | None = None) -> Self:
@@ -227,7 +235,7 @@ class ResNetClassifier(NeuralNetClassifier):
             raise ValueError(
                 f"The labels {unknown} are not among the classes {self.classes_}."
             )
-        with seeded(draw_seed(self.random_state) + len(self.history)):
+        with seeded(draw_seed(self.random_state) + len(self.history), self.device):
             TrainingRun(self, examples, epochs).run()
         return self
 
@@ -237,6 +245,10 @@ class ResNetClassifier(NeuralNetClassifier):
         if self.max_epochs != "auto":
             return self.max_epochs
         return max(epochs, math.ceil(min_steps / steps_per_epoch))
+
+    def peak_rate(self, lr: Any) -> float:
+        """Return a learning rate, with "auto" resolved."""
+        return self._recipe()[0] if isinstance(lr, str) else float(lr)
 
     def _recipe(self) -> tuple[float, int, int]:
         if self.weights is None:
@@ -264,7 +276,7 @@ class ResNetClassifier(NeuralNetClassifier):
         """Build the ResNet; before any fit, for `classes` and RGB images."""
         if not hasattr(self, "image_format_"):  # as when `load_params` is to follow
             side = self.image_size or PHOTO_SIZE
-            self.image_format_ = ImageFormat((side, side, 3), [0.0] * 3, [1.0] * 3)
+            self.image_format_ = ImageFormat((side, side, 3), (0.0,) * 3, (1.0,) * 3, 0.0)
         self.module_ = self.module(
             self.image_format_,
             len(self.classes_),
@@ -279,8 +291,7 @@ class ResNetClassifier(NeuralNetClassifier):
         """Resolve the rate, and fuse Adam's update into one kernel."""
         learnable = [(name, p) for name, p in named_parameters if p.requires_grad]
         args, kwargs = super().get_params_for_optimizer(prefix, learnable)
-        if kwargs["lr"] == "auto":
-            kwargs["lr"] = self._recipe()[0]
+        kwargs["lr"] = self.peak_rate(kwargs["lr"])
         if self.optimizer in (torch.optim.AdamW, torch.optim.Adam):
             kwargs.setdefault("fused", True)
         return args, kwargs
@@ -291,6 +302,9 @@ class ResNetClassifier(NeuralNetClassifier):
             return X
         self.check_is_fitted()
         images, rows = self.open_images(X)
+        if not isinstance(getattr(X, "base", X), ImageSet):
+            images.is_streamed = True  # read once, so not worth keeping
+            self.image_format_.check_scale(images.pixels(rows[:8]))
         return Examples(images, rows, np.zeros(len(rows)))
 
     def get_iterator(self, dataset: Any, training: bool = False) -> ScoringBatches:
@@ -307,7 +321,8 @@ class ResNetClassifier(NeuralNetClassifier):
         )
 
     def get_loss(self, y_pred: Any, y_true: Any, *args: Any, **kwargs: Any) -> Any:
-        """Return the validation loss for labels of any type."""
-        return super().get_loss(
-            y_pred, np.searchsorted(self.classes_, y_true), *args, **kwargs
+        """Return the loss for labels of any type or, in training, for their positions."""
+        targets = (
+            y_true if torch.is_tensor(y_true) else np.searchsorted(self.classes_, y_true)
         )
+        return super().get_loss(y_pred, targets, *args, **kwargs)

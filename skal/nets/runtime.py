@@ -1,10 +1,15 @@
 """Devices, precision and seeds."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from typing import Any
 
 import torch
+
+#: Threads share the generators and the capturing stream, so they take turns.
+_GLOBAL_STATE = threading.RLock()
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
@@ -24,10 +29,14 @@ def has_fast_bfloat16(device_type: str) -> bool:
 
 
 @contextmanager
-def seeded(seed: int) -> Iterator[None]:
+def seeded(seed: int, device: Any) -> Iterator[None]:
     """Seed torch within a block, and leave its global state as it was found."""
-    with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
-        torch.manual_seed(seed)
+    gpus = [device] if device and torch.device(device).type == "cuda" else []
+    with _GLOBAL_STATE, torch.random.fork_rng(devices=gpus):
+        torch.default_generator.manual_seed(seed)
+        for gpu in gpus:
+            with torch.cuda.device(gpu):
+                torch.cuda.manual_seed(seed)
         yield
 
 

@@ -1,5 +1,6 @@
 """One training step, run eagerly or replayed as a CUDA graph."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -34,6 +35,7 @@ class TrainingStep:
 
     module: nn.Module
     criterion: Any
+    get_loss: Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
     optimizer: torch.optim.Optimizer
     batch_size: int
     selection: Selection | None
@@ -59,7 +61,7 @@ class TrainingStep:
         logits = self.module(inputs)
         weights = batch["weights"][chosen] if "weights" in batch else None
         loss = weighted_loss(
-            self.criterion, lambda: self.criterion(logits, targets), targets, weights
+            self.criterion, lambda: self.get_loss(logits, targets), targets, weights
         )
         loss.backward()
         self.on_grad()
@@ -107,7 +109,8 @@ class CapturedStep:
     def _warm_up(self, batch: Batch) -> Result:
         main, side = torch.cuda.current_stream(), _side_stream(self.device)
         side.wait_stream(main)
-        with torch.cuda.stream(side):
+        with torch.cuda.stream(side), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*capturable=True")  # capture is to come
             result = self.step(batch)
         main.wait_stream(side)
         return result

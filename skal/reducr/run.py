@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
-from skal.models import Model, TrainingSet, draw_seed, more_labels_may_cure
+from skal.balance import training_weights
+from skal.models import Model, TrainingSet, draw_seed
 from skal.models.rows import RowView, take_rows
 from skal.reducr.holdout import Holdout
 from skal.reducr.priorities import Priorities
@@ -125,12 +126,14 @@ class SelectionRun:
         ranked = np.concatenate([order[firsts], np.delete(order, firsts)])
         return np.sort(candidates[ranked[:n_keep]])
 
-    def refit(self, data: TrainingSet, weigh: Any = None) -> None:
-        """Fit a fresh model on these rows."""
+    def fit_model(self, data: TrainingSet, balance: str | None = None) -> Model:
+        """Return a fresh model, fitted on these rows and reweighted if so asked."""
         model = self.model.fresh(draw_seed(self.rng), self.priorities.classes)
         prepared = model.prepare(data)
-        self.model = model.fit_head(prepared, weigh and weigh(model, prepared))
-        self.is_fitted = True
+        weights = training_weights(
+            model, prepared, balance if balance == "reweight" else None
+        )
+        return model.fit_head(prepared, weights)
 
     def review(self, selected_groups: np.ndarray) -> float:
         """Judge the model on the holdout, tell the rule, and return the worst accuracy."""
@@ -194,14 +197,10 @@ class SelectionRun:
         elif self.rule.is_adaptive and len(kept) > 1:
             rows = data.take(np.sort(np.concatenate(kept)))
             try:
-                self.refit(rows)
+                self.model, self.is_fitted = self.fit_model(rows), True
                 self.model.predict(rows.take(np.arange(1)).X)  # neighbours fail only here
-            except ValueError as error:
+            except ValueError:  # perhaps too few rows; if not, the final fit raises it
                 self.is_fitted = False
-                if not more_labels_may_cure(
-                    error, np.unique(rows.y, return_counts=True)[1]
-                ):
-                    raise
 
 
 @dataclass

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -14,12 +13,11 @@ from skal.balance import (
     BALANCES,
     BalancedClassifier,
     is_tuning,
-    training_weights,
     tune_on_holdout,
 )
 from skal.metrics.subgroups import Subgroups, read_subgroups
 from skal.models import Model, TrainingSet, as_rows, count_rows, draw_seed, take_rows
-from skal.models.labels import distinct, read_complete_labels
+from skal.models.labels import deal_folds, distinct, read_complete_labels
 from skal.models.rows import share_of
 from skal.reducr.holdout import Holdout
 from skal.reducr.priorities import Priorities
@@ -28,6 +26,7 @@ from skal.reducr.rules import RULES, Reducr
 from skal.reducr.run import SelectionRun
 
 _CLASSIFIER = [HasMethods(["fit", "get_params"]), None]
+_MAX_FRACTION_WITH_HOLDOUT = 0.9
 _METADATA = dict.fromkeys(["X_val", "y_val", "subgroups", "subgroups_val"], True)
 
 
@@ -227,9 +226,9 @@ class REDUCRSelector(BalancedClassifier):
         if not run.model.is_frozen and (
             is_unfinished or not run.is_fitted or self.balance == "reweight"
         ):
-            weigh = partial(training_weights, balance="reweight")
-            run.refit(data.take(kept), weigh if self.balance == "reweight" else None)
-        return self._finish(run, kept)
+            run.model = run.fit_model(data.take(kept), self.balance)
+        is_crowded = given is None and self.fraction > _MAX_FRACTION_WITH_HOLDOUT
+        return self._finish(run, kept, data.take(kept) if is_crowded else None)
 
     @available_if(lambda self: hasattr(self._template(), "partial_fit"))
     def partial_fit(
@@ -275,6 +274,10 @@ class REDUCRSelector(BalancedClassifier):
             self._stream_.model, self._stream_.is_fitted = self._model, True
         self._check_columns(X, reset=False)
         run = self._stream_
+        if not (run.model.is_incremental or run.model.is_frozen):
+            raise ValueError(
+                "class_weight='balanced' and early_stopping rule out partial_fit."
+            )
         data = run.priorities.encode(X, y, found, "The chunk")
         given = _read_holdout(run.priorities, X_val, y_val, subgroups_val)
         candidates = run.split(data, given, is_stream=True)
@@ -312,7 +315,6 @@ class REDUCRSelector(BalancedClassifier):
                 "`classes` to the first partial_fit."
             )
         run = self._make_run(classes, subgroups)
-        run.model.check_input(X)
         self._start_fit(X)
         self.classes_ = classes
         return run
@@ -353,16 +355,27 @@ class REDUCRSelector(BalancedClassifier):
             )
         return must_shift or (self.experts == self.rule == "auto" and not has_subgroups)
 
-    def _finish(self, run: SelectionRun, kept: np.ndarray) -> Self:
-        tuned = None
-        if is_tuning(self.balance, run.model):
-            seen = run.priorities.codes(run.model.head.classes)
+    def _finish(
+        self, run: SelectionRun, kept: np.ndarray, trained: TrainingSet | None = None
+    ) -> Self:
+        """Tune on the holdout or, where little was left for one, on a fold of `trained`."""
+        tuned, model = None, run.model
+        if is_tuning(self.balance, model):
+            held, scores = run.held, run.holdout_scores()
+            shift = run.holdout.log_prior_shift()[run.priorities.codes(model.head.classes)]
+            if trained is not None and not model.is_frozen:
+                is_test = deal_folds(trained.y, 4, run.rng) == 0
+                if len(np.unique(trained.y[is_test])) == len(model.head.classes):
+                    held, shift = trained.take(np.flatnonzero(is_test)), 0 * shift
+                    scores = run.fit_model(trained.take(np.flatnonzero(~is_test))).scores(
+                        held.X
+                    )
             tuned = tune_on_holdout(
-                run.model,
-                run.holdout_scores(),
-                run.held,
+                model,
+                scores,
+                held,
                 run.priorities.n_subgroups,
-                run.holdout.log_prior_shift()[seen],
+                shift,
                 per_subgroup=self.balance == "per_group",
             )
         self.sample_indices_, self.history_ = kept, run.history

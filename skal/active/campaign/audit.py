@@ -37,15 +37,18 @@ def draw_audit(
 def weigh_audits(audits: pd.DataFrame, is_answered: np.ndarray) -> pd.DataFrame:
     """Return the answered rows, with the share of the pool that each stands for.
 
-    A draw counts by its number of answers, and only once each of its strata has one.
+    Rows still unanswered are stood in for by the other new rows of their stratum, not by
+    the hard ones that were labelled before. A draw counts by its number of new answers,
+    once it has one wherever it asked.
     """
     weighed = []
     for _, drawn in audits.assign(is_answered=is_answered).groupby("draw"):
         strata = drawn.groupby("stratum")
-        n_answers = strata.is_answered.transform("sum")
-        if n_answers.all():
+        response = drawn.groupby(["stratum", "was_labeled"]).is_answered.transform("mean")
+        if response.all():
             share = drawn.stratum_size / strata.stratum_size.first().sum()
-            weight = share / n_answers * drawn.is_answered.sum()
+            n_new = (drawn.is_answered & (drawn.was_labeled == 0)).sum()
+            weight = n_new * share / strata.row.transform("size") / response
             weighed.append(drawn.assign(weight=weight)[drawn.is_answered])
     return pd.concat(weighed) if weighed else audits[:0].assign(weight=0.0)
 

@@ -19,7 +19,7 @@ from skal.active.history import describe_labels
 from skal.active.learner import ActiveLearner
 from skal.active.loop import QueryLoop
 from skal.models import as_rows, count_rows, map_rows, take_rows
-from skal.models.labels import as_column, read_labels
+from skal.models.labels import as_column, check_order, read_labels
 
 PathLike = str | os.PathLike[str]
 
@@ -124,7 +124,7 @@ class Campaign:
         if n is not None and not (isinstance(n, Integral) and n >= 0):
             raise ValueError(f"n must be a number of rows; got {n!r}.")
         if n is None:
-            n = self._loop.schedule.next_size(len(self.labels))
+            n = self._loop.schedule.next_size(len(self.labels) + len(self.pending))
         if audit:
             return self._ask_audit(n)
         handed = np.empty(0, dtype=np.intp)
@@ -152,7 +152,7 @@ class Campaign:
         rows : int or array-like of int
             Row positions.
         labels : label or array-like of labels
-            One for each row. A gap (None, NaN) leaves its row as it is.
+            One for each row. A gap (None, NaN, "") leaves its row as it is.
         by : str, default=None
             Who answered.
         """
@@ -161,10 +161,12 @@ class Campaign:
             raise ValueError(
                 f"There are {len(rows)} rows, but labels of shape {column.shape}."
             )
+        check_order(labels, rows)
         answers: dict[int, Any] = {}
         for row, label in zip(rows.tolist(), column.ravel().tolist(), strict=True):
             label = label.item() if isinstance(label, np.generic) else label
-            if pd.isna(label) is not True and answers.setdefault(row, label) != label:
+            is_gap = not label.strip() if isinstance(label, str) else pd.isna(label) is True
+            if not is_gap and answers.setdefault(row, label) != label:
                 raise ValueError(f"Row {row} is given two labels in one call.")
         self._journal.record(answers, by, overwrite=True)
 
@@ -323,7 +325,7 @@ class Campaign:
             drawn = draw_audit(strata, available, min(n, room), rng)
             rows = drawn.row.to_numpy()
             rows = rng.permutation(rows[available[rows]])  # or the order hints at a class
-            self._store.add_audit(drawn)
+            self._store.add_audit(drawn.assign(was_labeled=drawn.row.isin(self.labels)))
             self._store.set_state(rows, "pending")
         return rows
 

@@ -46,22 +46,16 @@ def _streams(block: Any) -> Iterator[tuple[str, Any]]:
         yield "columns", _as_doubles(block.indices)
         yield "numbers", _as_doubles(block.data)
     elif nw.dependencies.is_into_dataframe(block):
-        frame = nw.from_native(block, eager_only=True)
-        numbers = [
-            c for c, kind in frame.schema.items() if kind.is_numeric() or kind.is_boolean()
-        ]
+        numbers, texts = [], []
+        for column in nw.from_native(block, eager_only=True).iter_columns():
+            if column.dtype.is_numeric() or column.dtype.is_boolean():
+                numbers.append(column.cast(nw.Float64).to_numpy())
+            else:
+                texts.append(column.to_list())
         if numbers:
-            yield (
-                "numbers",
-                _as_doubles(frame[numbers].select(nw.all().cast(nw.Float64)).to_numpy()),
-            )
-        if texts := [
-            frame.get_column(c).to_list() for c in frame.columns if c not in numbers
-        ]:
-            yield (
-                "text",
-                _as_bytes(value for row in zip(*texts, strict=True) for value in row),
-            )
+            yield "numbers", _as_doubles(np.array(numbers).T)
+        if texts:
+            yield "text", _as_bytes(v for row in zip(*texts, strict=True) for v in row)
     elif hasattr(block, "shape") and (array := np.asarray(block)).dtype.kind in "biuf":
         yield "numbers", _as_doubles(array)
     else:

@@ -56,7 +56,10 @@ class Journal:
     def empty_ledger(self) -> Ledger:
         """Return a ledger that knows all classes so far."""
         with self.store.transaction(write=False):
-            ledger = Ledger([*self.declared.classes.tolist(), *self.store.classes()])
+            answered = set(self.labels().values())
+            ledger = Ledger(
+                [*self.declared.classes.tolist(), *self.store.classes(), *answered]
+            )
         ledger.is_closed = self.declared.is_closed
         return ledger
 
@@ -105,7 +108,6 @@ class Journal:
                 if row not in applied and not self.store.has_answer(row, label)
             }
             _warn_of_disagreement(labels, applied | late, overwrite)
-            self.store.add_classes(set(applied.values()))
             self.store.add_answers(applied, by, applied=True)
             self.store.add_answers(late, by, applied=False)
             self.store.close_requests(applied)

@@ -61,7 +61,7 @@ class Report:
             )
         if self.audit is None:
             lines.append(
-                "No estimate of quality yet: label the rows of ask(n, audit=True)."
+                "No estimate of quality yet: spend some budget on ask(n, audit=True)."
             )
         else:
             lines.append(self.audit.round(2).to_string())

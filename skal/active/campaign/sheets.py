@@ -44,7 +44,11 @@ def write_sheet(path: Path, rows: np.ndarray, shown: pd.DataFrame) -> None:
         book.save(path)
     else:
         with path.open("w", newline="", encoding="utf-8-sig") as file:
-            writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+            writer = csv.writer(
+                file,
+                "excel-tab" if path.suffix == ".tsv" else "excel",
+                quoting=csv.QUOTE_NONNUMERIC,
+            )
             writer.writerows([_defuse(value) for value in line] for line in lines)
 
 

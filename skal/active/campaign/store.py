@@ -27,7 +27,8 @@ _SCHEMA = (
     "CREATE INDEX requests_by_state ON requests (state)",
     """CREATE TABLE audits (
         draw INTEGER NOT NULL, row INTEGER NOT NULL, stratum INTEGER NOT NULL,
-        stratum_size INTEGER NOT NULL, PRIMARY KEY (draw, row))""",
+        stratum_size INTEGER NOT NULL, was_labeled INTEGER NOT NULL,
+        PRIMARY KEY (draw, row))""",
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT}",
 )
@@ -82,7 +83,7 @@ class Store:
         )
 
     def classes(self) -> list[Any]:
-        """Return the classes that were added or have been answered."""
+        """Return the classes that were added."""
         return [
             json.loads(text) for (text,) in self._db.execute("SELECT label FROM classes")
         ]
@@ -147,12 +148,12 @@ class Store:
         return pd.read_sql("SELECT * FROM audits ORDER BY draw, row", self._db)
 
     def add_audit(self, drawn: pd.DataFrame) -> None:
-        """Record one draw: `row`, `stratum` and `stratum_size`."""
+        """Record one draw: `row`, `stratum`, `stratum_size` and `was_labeled`."""
         (draw,) = self._db.execute(
             "SELECT COALESCE(MAX(draw) + 1, 0) FROM audits"
         ).fetchone()
-        values = [(draw, *entry) for entry in drawn.to_numpy().tolist()]
-        self._db.executemany("INSERT INTO audits VALUES (?, ?, ?, ?)", values)
+        values = [(draw, *entry) for entry in drawn.to_numpy(int).tolist()]
+        self._db.executemany("INSERT INTO audits VALUES (?, ?, ?, ?, ?)", values)
 
     def _create_or_check(self, name: str) -> None:
         try:
