@@ -28,9 +28,14 @@ def timed(function, *args, **kwargs):
 
 def accuracies(model, split):
     predicted = model.predict(split.X_test)
+    classes, counts = np.unique(split.y_test, return_counts=True)
+    claimed = split.y_test[predicted == classes[counts.argmin()]]
     return {
         "worst": 100 * worst_group_accuracy(split.y_test, predicted, split.subgroups_test),
         "average": 100 * np.mean(predicted == split.y_test),
+        "rarest precision": 100
+        * np.sum(claimed == classes[counts.argmin()])
+        / max(1, len(claimed)),
     }
 
 

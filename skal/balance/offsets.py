@@ -10,7 +10,7 @@ _SOFTNESS = 0.04
 #: An estimated recall is marked down by this much over the root of its label count.
 _CAUTION = 0.5
 #: What a point of accuracy is worth, in points of worst recall.
-_ACCURACY_WEIGHT = 1.0
+_ACCURACY_WEIGHT = 1.4
 _MAX_SWEEPS = 10
 _MIN_GAIN = 5e-4
 _MIN_CELL_ROWS = 5

@@ -145,10 +145,10 @@ def _survey(
 
 
 def _underfits(model: Model, X: Any, held_out: HeldOut) -> bool:
-    """Tell whether the model errs on its own labels almost as it does on new ones."""
+    """Tell whether the model errs on its own labels too, rather than memorise them."""
     own_errors = model.scores_of(X, held_out.rows).argmax(axis=1) != held_out.codes
     new_errors = held_out.scores.argmax(axis=1) != held_out.codes
-    return own_errors.sum() > new_errors.sum() / 2
+    return own_errors.sum() > new_errors.sum() / 4
 
 
 def _best_labels(proba: np.ndarray, evidence: Evidence, codes: np.ndarray) -> np.ndarray:
