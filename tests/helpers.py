@@ -1,13 +1,11 @@
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.datasets import make_classification
-from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from benchmarks.datasets import make_encoder
 from skal.models import Model
 from skal.strategies import STRATEGIES, Pool
 
@@ -42,19 +40,6 @@ def make_people(n_rows=400, seed=0):
     frame.loc[rng.random(n_rows) < 0.05, "age"] = np.nan
     frame.loc[rng.random(n_rows) < 0.05, "job"] = None
     return frame, pd.Series(np.where(score > 0, "high", "low"), index=frame.index)
-
-
-def make_encoder():
-    return make_column_transformer(
-        (
-            make_pipeline(SimpleImputer(), StandardScaler()),
-            make_column_selector(dtype_include="number"),
-        ),
-        (
-            OneHotEncoder(handle_unknown="ignore", sparse_output=False),
-            make_column_selector(dtype_exclude="number"),
-        ),
-    )
 
 
 def make_people_model(classifier=None):

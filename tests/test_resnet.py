@@ -1,6 +1,9 @@
 """ResNetClassifier, on images so small that it trains in moments."""
 
+import os
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -17,7 +20,8 @@ from torchvision.models import resnet18
 
 from skal import ActiveLearner
 from skal.nets import ResNetClassifier, backbone, images
-from skal.nets.step import crop_and_flip
+from skal.nets.step import TrainingStep, crop_and_flip
+from skal.reducr.rules import RULES
 from tests.helpers import no_oracle
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -253,6 +257,36 @@ def test_refusals_come_before_any_label(settings, pool, cause):
 def test_weights_of_another_architecture_are_refused(weights):
     with pytest.raises(ValueError, match="do not fit architecture='resnet50'"):
         make_net(architecture="resnet50", weights=weights).fit(X, Y)
+
+
+@pytest.mark.parametrize("rule", [None, *RULES])
+def test_the_step_never_reads_a_value_back(rule):
+    """The meta device holds no values, so whatever would break a capture fails on it."""
+    module = make_net(max_epochs=0).fit(X, Y).module_.to("meta")
+    if rule is not None:
+        rule = RULES[rule](n_groups=2, n_classes=2, eta="auto")
+        rule.begin(100, torch, "meta")
+    criterion, optimizer = torch.nn.CrossEntropyLoss(), torch.optim.SGD(module.parameters())
+    step = TrainingStep(module, criterion, criterion, optimizer, 4, rule, lambda: None)
+    batch = {
+        "inputs": torch.tensor(X),
+        "targets": torch.tensor(CODES),
+        "moves": torch.zeros(32, 3, dtype=torch.int64),
+        "table": torch.zeros(32, 2),
+        "weights": torch.ones(32),
+        "noise": torch.zeros(32),
+    }
+    result = step({name: value.to("meta") for name, value in batch.items()})
+    assert result.logits.shape == (4 if rule else 32, 2)
+
+
+@needs_gpu
+def test_a_net_from_a_gpu_loads_where_there_is_none(tmp_path):
+    learner = ActiveLearner(make_net(device="auto"), budget=16, batch_size=8).fit(X, Y)
+    (tmp_path / "both.pkl").write_bytes(pickle.dumps((learner, X)))
+    code = "import pickle; m, X = pickle.load(open('both.pkl', 'rb')); m.predict(X)"
+    hidden = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=hidden, check=True)
 
 
 @needs_gpu

@@ -176,10 +176,8 @@ def _read_test(
         if y is not None or subgroups is not None:
             raise ValueError("y_test and subgroups_test need X_test.")
         return None, known
-    X, subgroups = as_rows(X), known.columns if subgroups is None else subgroups
-    if subgroups is None and len(known.names) > 1:
-        raise ValueError("With subgroups as values, X_test needs subgroups_test too.")
-    found = read_subgroups(subgroups, count_rows(X), X)
+    X = as_rows(X)
+    found = known.read_more(subgroups, count_rows(X), X, "test")
     names = list(dict.fromkeys([*known.names, *found.names]))
     codes = np.array([names.index(name) for name in found.names])[found.codes]
     test = TrainingSet(X, read_complete_labels(y, count_rows(X), "y_test"), codes)

@@ -26,6 +26,16 @@ class Subgroups:
     #: The columns of X that were read, if the subgroups were given that way.
     columns: list[Any] | None = None
 
+    def read_more(self, subgroups: Any, n_rows: int, X: Any, suffix: str) -> "Subgroups":
+        """Read the subgroups of `X_<suffix>`: from the same columns, unless given."""
+        if subgroups is None and self.columns is None and len(self.names) > 1:
+            raise ValueError(
+                f"With subgroups as values, X_{suffix} needs subgroups_{suffix} too."
+            )
+        if subgroups is None and self.columns is not None:
+            return read_subgroups(self.columns, n_rows, X, by_name=True)
+        return read_subgroups(subgroups, n_rows, X)
+
 
 def read_subgroups(
     subgroups: Any, n_rows: int, X: Any = None, *, by_name: bool = False

@@ -119,10 +119,10 @@ class ResNet(nn.Module):
         images = ((images - self.mean) / self.std).contiguous(
             memory_format=torch.channels_last
         )
-        kind = images.device.type
+        kind = "cuda" if images.is_cuda else "cpu"
         # Cached casts would be freed under a captured graph.
         with torch.autocast(
-            kind, torch.bfloat16, has_fast_bfloat16(kind), cache_enabled=False
+            kind, torch.bfloat16, has_fast_bfloat16(images.device.type), cache_enabled=False
         ):
             return self.body(images).float()
 

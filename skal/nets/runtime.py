@@ -24,8 +24,9 @@ def has_fast_bfloat16(device_type: str) -> bool:
     """Tell whether the hardware computes in bfloat16, which is slow to emulate."""
     if device_type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    capabilities = torch.cpu.get_capabilities() if device_type == "cpu" else {}
-    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+    capabilities = torch.cpu.get_capabilities()
+    has_instructions = capabilities.get("avx512_bf16") or capabilities.get("amx_bf16")
+    return device_type == "cpu" and bool(has_instructions)
 
 
 @contextmanager

@@ -13,12 +13,12 @@ from skal.balance import (
     BALANCES,
     BalancedClassifier,
     is_tuning,
-    tune_on_holdout,
 )
-from skal.metrics.subgroups import Subgroups, read_subgroups
+from skal.metrics.subgroups import Subgroups
 from skal.models import Model, TrainingSet, as_rows, count_rows, draw_seed, take_rows
-from skal.models.labels import deal_folds, distinct, read_complete_labels
+from skal.models.labels import distinct, read_complete_labels
 from skal.models.rows import share_of
+from skal.reducr.final import tune_decision
 from skal.reducr.holdout import Holdout
 from skal.reducr.priorities import Priorities
 from skal.reducr.reference import References
@@ -358,26 +358,9 @@ class REDUCRSelector(BalancedClassifier):
     def _finish(
         self, run: SelectionRun, kept: np.ndarray, trained: TrainingSet | None = None
     ) -> Self:
-        """Tune on the holdout or, where little was left for one, on a fold of `trained`."""
-        tuned, model = None, run.model
-        if is_tuning(self.balance, model):
-            held, scores = run.held, run.holdout_scores()
-            shift = run.holdout.log_prior_shift()[run.priorities.codes(model.head.classes)]
-            if trained is not None and not model.is_frozen:
-                is_test = deal_folds(trained.y, 4, run.rng) == 0
-                if len(np.unique(trained.y[is_test])) == len(model.head.classes):
-                    held, shift = trained.take(np.flatnonzero(is_test)), 0 * shift
-                    scores = run.fit_model(trained.take(np.flatnonzero(~is_test))).scores(
-                        held.X
-                    )
-            tuned = tune_on_holdout(
-                model,
-                scores,
-                held,
-                run.priorities.n_subgroups,
-                shift,
-                per_subgroup=self.balance == "per_group",
-            )
+        tuned = None
+        if is_tuning(self.balance, run.model):
+            tuned = tune_decision(run, trained, per_subgroup=self.balance == "per_group")
         self.sample_indices_, self.history_ = kept, run.history
         self._set_model(run.model, tuned, run.priorities.subgroups)
         return self
@@ -408,8 +391,6 @@ def _read_holdout(
             raise ValueError("y_val and subgroups_val need X_val.")
         return None
     X = as_rows(X)
-    subgroups = priorities.subgroups.columns if subgroups is None else subgroups
-    if subgroups is None and priorities.n_subgroups > 1:
-        raise ValueError("With subgroups as values, X_val needs subgroups_val too.")
     labels = read_complete_labels(y, count_rows(X), "y_val")
-    return priorities.encode(X, labels, read_subgroups(subgroups, len(labels), X), "X_val")
+    found = priorities.subgroups.read_more(subgroups, len(labels), X, "val")
+    return priorities.encode(X, labels, found, "X_val")
