@@ -27,6 +27,8 @@ HABITS = {
 def baselines(budget):
     """The default beside random labels at 1, 2 and 4 times its budget."""
     return {
+        "random, plain": {"strategy": "random", "balance": None},
+        "margin, plain": {"strategy": "margin", "balance": None},
         **{
             f"random, {habit}, {n}": {"strategy": "random", "budget": n, **settings}
             for habit, settings in HABITS.items()

@@ -2,7 +2,7 @@
 
 from skal.balance.classifier import BalancedClassifier
 from skal.balance.survey import HeldOut
-from skal.balance.tuning import Tuned, tune_on_holdout, tune_on_pool
+from skal.balance.tuning import Tuned, tune_on_holdout, tune_on_pool, underfits
 from skal.balance.weights import BALANCES, is_tuning, training_weights
 
 __all__ = [
@@ -14,4 +14,5 @@ __all__ = [
     "training_weights",
     "tune_on_holdout",
     "tune_on_pool",
+    "underfits",
 ]

@@ -68,7 +68,9 @@ def tune_on_pool(
     has_gaps = len(label_counts) > 1 and not per_subgroup
     can_learn = beliefs.forest_knows_more and len(rows) > 2 * len(held_out.rows)
     final, final_calibration = model, calibration
-    if refit is not None and (has_gaps or (can_learn and _underfits(model, X, held_out))):
+    if refit is not None and (
+        has_gaps or (can_learn and underfits(*_errors(model, X, held_out)))
+    ):
         verdict = _best_labels(beliefs.proba, evidence, held_out.codes)
         pupil = refit(TrainingSet(sample, model.head.classes[verdict], subgroups))
         if len(pupil.head.classes) == len(model.head.classes):  # a sampler may drop one
@@ -144,11 +146,17 @@ def _survey(
     )
 
 
-def _underfits(model: Model, X: Any, held_out: HeldOut) -> bool:
-    """Tell whether the model errs on its own labels too, rather than memorise them."""
-    own_errors = model.scores_of(X, held_out.rows).argmax(axis=1) != held_out.codes
-    new_errors = held_out.scores.argmax(axis=1) != held_out.codes
-    return own_errors.sum() > new_errors.sum() / 4
+def underfits(own_error: float, new_error: float) -> bool:
+    """Tell whether a model errs on its training rows too, rather than memorise them."""
+    return own_error > new_error / 4
+
+
+def _errors(model: Model, X: Any, held_out: HeldOut) -> tuple[float, float]:
+    """Return the error rate on the labels, in sample and out of it."""
+    own, new = model.scores_of(X, held_out.rows), held_out.scores
+    return np.mean(own.argmax(1) != held_out.codes), np.mean(
+        new.argmax(1) != held_out.codes
+    )
 
 
 def _best_labels(proba: np.ndarray, evidence: Evidence, codes: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from skal.reducr.priorities import Priorities
 
 _AUTO_SHARE = 0.25
 _MAX_ROWS = 10_000
-_ENOUGH_PER_CELL = 250
+_ENOUGH_PER_CELL = 750
 
 
 class Holdout:

@@ -6,13 +6,15 @@ import numpy as np
 from scipy.special import log_softmax
 from sklearn.utils.parallel import Parallel, delayed
 
-from skal.balance import training_weights
+from skal.balance import training_weights, underfits
 from skal.balance.calibration import Calibration
 from skal.balance.offsets import sum_by
 from skal.models import Model, TrainingSet, check_memory, draw_seed, more_labels_may_cure
 from skal.reducr.priorities import Priorities
 
 _MIN_PROBA = 1e-12
+#: A reference that memorises errs on good rows too, so its losses count for less.
+_MEMORISER_TRUST = 0.25
 _MAX_CALIBRATION_ROWS = 20_000
 
 
@@ -26,6 +28,7 @@ class References:
     gamma: float
     n_jobs: int | None
     models: list[Model] = field(default_factory=list)
+    _own_error: float = 1.0
 
     def fit(self, holdout: TrainingSet, rng: np.random.Generator) -> None:
         """Fit anew. A holdout too small for that leaves no model, and every loss 0."""
@@ -41,6 +44,10 @@ class References:
         except ValueError as error:
             if not more_labels_may_cure(error, np.unique(holdout.y, return_counts=True)[1]):
                 raise
+        if self.kind == "balanced" and self.models:
+            self._own_error = _mean_class_error(
+                holdout.y, self.models[0].predict(holdout.X)
+            )
 
     def losses(self, data: TrainingSet, rows: np.ndarray) -> np.ndarray:
         """Return the losses on some rows: a column for each expert, or else one."""
@@ -75,7 +82,10 @@ class References:
         else:
             proba = head.as_proba(scores)
         loss = own_loss(proba, codes)[:, None]
-        if self.kind == "shifted":
+        if self.kind == "balanced":
+            new_error = _mean_class_error(codes, scores.argmax(axis=1))
+            loss *= 1 if underfits(self._own_error, new_error) else _MEMORISER_TRUST
+        elif self.kind == "shifted":
             # Weighting a group by 1 + gamma multiplies its odds by as much.
             parents = self.priorities.parents[self.priorities.codes(head.classes)]
             members = np.eye(len(self.priorities), dtype=np.float32)[parents]
@@ -87,6 +97,11 @@ class References:
 def own_loss(proba: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """Return each row's log loss; a tree's exact zero gives a large but finite one."""
     return -np.log(np.maximum(proba[np.arange(len(codes)), codes], _MIN_PROBA))
+
+
+def _mean_class_error(true: np.ndarray, predicted: np.ndarray) -> float:
+    _, codes, counts = np.unique(true, return_inverse=True, return_counts=True)
+    return float(np.mean(np.bincount(codes, true != predicted) / counts))
 
 
 def _balanced_proba(
