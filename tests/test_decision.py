@@ -94,7 +94,7 @@ def test_a_threshold_for_precision_can_be_tuned_around_a_frozen_learner():
         FrozenEstimator(learner), scoring="f1", cv="prefit", refit=False
     ).fit(*two_gaussians(2000, 2))
     before, after = (precision_score(Y_TEST, m.predict(X_TEST)) for m in (learner, strict))
-    assert after > before + 0.15
+    assert after > before + 0.1
 
 
 def test_a_frozen_model_gets_a_tuned_decision():

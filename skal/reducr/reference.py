@@ -30,7 +30,9 @@ class References:
     models: list[Model] = field(default_factory=list)
     _own_error: float = 1.0
 
-    def fit(self, holdout: TrainingSet, rng: np.random.Generator) -> None:
+    def fit(
+        self, holdout: TrainingSet, rng: np.random.Generator, *, is_given: bool = False
+    ) -> None:
         """Fit anew. A holdout too small for that leaves no model, and every loss 0."""
         self.models = [self.template] if self.template.is_frozen else []
         if self.kind is None or self.models or len(np.unique(holdout.y)) < 2:
@@ -44,7 +46,9 @@ class References:
         except ValueError as error:
             if not more_labels_may_cure(error, np.unique(holdout.y, return_counts=True)[1]):
                 raise
-        if self.kind == "balanced" and self.models:
+        # Beside a cleaner X_val, wrong labels would make any model look like a memoriser.
+        self._own_error = 1.0
+        if self.kind == "balanced" and self.models and not is_given:
             self._own_error = _mean_class_error(
                 holdout.y, self.models[0].predict(holdout.X)
             )

@@ -51,7 +51,7 @@ class SelectionRun:
         if given is not None or held is not before:
             self._holdout_input = self.model.open_pool(held.X)
         if given is not None or len(held.y) >= _REFERENCE_GROWTH * self._reference_rows:
-            self.references.fit(held, self.rng)
+            self.references.fit(held, self.rng, is_given=self.holdout.is_given)
             self._reference_rows = len(held.y)
         return candidates
 
