@@ -14,7 +14,7 @@ test: .venv/.dev
 
 api: .venv/.dev
 	$(BIN)/pdoc --docformat numpy --no-show-source -o build/api \
-		skal skal.active skal.evaluation skal.metrics skal.nets skal.strategies
+		skal skal.active skal.evaluation skal.nets
 
 .venv/.core: setup.cfg
 	$(PYTHON) -m venv .venv
