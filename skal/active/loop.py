@@ -114,14 +114,13 @@ class QueryLoop:
         """Return a plain fit on the labels so far, or None if there can be none yet."""
         if self.model.is_frozen:
             return self.model
-        if not self._fits or self._fits[-1][1] != len(self.ledger):
+        if not self._has_current_fit():
             self._fits = [*self._fits[-1:], (self._fit_query_model(), len(self.ledger))]
         return self._fits[-1][0]
 
     def current_model(self) -> Model | None:
         """Return the querying model if one is at hand for the labels so far."""
-        is_current = self._fits and self._fits[-1][1] == len(self.ledger)
-        return self._fits[-1][0] if is_current else None
+        return self._fits[-1][0] if self._has_current_fit() else None
 
     def last_choice(self) -> tuple[Model | None, np.ndarray]:
         """Return the last querying model that has unseen labelled rows, and those."""
@@ -129,6 +128,9 @@ class QueryLoop:
             if n_labels < len(self.ledger):
                 return model, self.ledger.rows[n_labels:]
         return None, self.ledger.rows
+
+    def _has_current_fit(self) -> bool:
+        return bool(self._fits) and self._fits[-1][1] == len(self.ledger)
 
     def _fit_query_model(self) -> Model | None:
         if len(self.ledger.seen_counts) < 2:

@@ -113,9 +113,8 @@ class Model:
         # Rows that the steps were not fitted on show what the first round would.
         features = trial.transform(spread_rows(X, 4 * _TRIAL_ROWS) if self.steps else X)
         trial.head.check_input(features)
-        features = spread_rows(as_rows(features), _TRIAL_ROWS)
         if must_embed and self.can_embed_unlabeled:
-            points = trial.head.embed(features)
+            points = trial.head.embed(spread_rows(as_rows(features), _TRIAL_ROWS))
             if self.steps:  # otherwise X itself serves
                 size = points.data.nbytes * count_rows(X) / points.shape[0]
                 check_memory(size, "The transformed pool, on which distances are measured,")

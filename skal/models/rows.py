@@ -95,8 +95,12 @@ def take_rows(X: Any, rows: np.ndarray | slice) -> Any:
 
 def spread_rows(X: Any, max_rows: int) -> Any:
     """Return up to `max_rows` evenly spaced rows of X."""
-    n_rows = count_rows(X)
-    return take_rows(X, np.linspace(0, n_rows - 1, min(n_rows, max_rows)).astype(np.intp))
+    return take_rows(X, spread_positions(count_rows(X), max_rows))
+
+
+def spread_positions(n_rows: int, max_rows: int) -> np.ndarray:
+    """Return up to `max_rows` evenly spaced positions."""
+    return np.linspace(0, n_rows - 1, min(n_rows, max_rows)).astype(np.intp)
 
 
 def as_matrix(X: Any) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 
-from skal.models.rows import RowView, count_rows, is_lazy
+from skal.models.rows import RowView, count_rows, is_lazy, spread_positions
 from skal.nets.inputs import input_of
 
 PHOTO_SIZE = 224
@@ -63,8 +63,8 @@ class ImageSet:
     @cached_property
     def sample(self) -> torch.Tensor:
         """Evenly spaced images, on the host, from which shape and scale are judged."""
-        n_rows = min(len(self), _SAMPLE_ROWS, max(1, len(self) // 2))
-        return self.pixels(np.linspace(0, len(self) - 1, n_rows).astype(np.intp)).cpu()
+        n_rows = min(_SAMPLE_ROWS, max(1, len(self) // 2))
+        return self.pixels(spread_positions(len(self), n_rows)).cpu()
 
     def pixels(self, rows: np.ndarray) -> torch.Tensor:
         """Return uint8 or float32 pixels of shape (rows, height, width, channels)."""
@@ -99,7 +99,7 @@ class ImageSet:
 
     def _natural_size(self) -> int:
         """Return the largest short side of a few photographs, up to 224."""
-        rows = np.unique(np.linspace(0, len(self) - 1, 16).astype(int)).tolist()
+        rows = spread_positions(len(self), 16).tolist()
         sides = [
             min(_open(input_of(self.source[row]), (PHOTO_SIZE,) * 2).size) for row in rows
         ]
