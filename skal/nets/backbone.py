@@ -12,6 +12,7 @@ from torch import nn
 from torchvision.models import get_model, get_model_weights
 
 from skal._sklearn import InvalidParameterError
+from skal.nets.convolution import speed_up_small_maps
 from skal.nets.images import PHOTO_SIZE
 from skal.nets.runtime import has_fast_bfloat16
 
@@ -87,6 +88,7 @@ class ResNet(nn.Module):
             )
         self.head = nn.Linear(self.body.fc.in_features, n_classes)
         self.body.fc = nn.Identity()
+        speed_up_small_maps(self.body)
         self.body.requires_grad_(not frozen).to(memory_format=torch.channels_last)
         self.register_buffer("mean", torch.tensor(images.mean)[:, None, None])
         self.register_buffer("std", torch.tensor(images.std)[:, None, None])

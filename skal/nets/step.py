@@ -57,12 +57,13 @@ class TrainingStep:
             )
             inputs, targets = inputs[chosen], targets[chosen]
 
-        self.optimizer.zero_grad(set_to_none=True)
         logits = self.module(inputs)
         weights = batch["weights"][chosen] if "weights" in batch else None
         loss = weighted_loss(
             self.criterion, lambda: self.get_loss(logits, targets), targets, weights
         )
+        # Freed any earlier, the gradients let the heap shrink, only to be faulted in again.
+        self.optimizer.zero_grad(set_to_none=True)
         loss.backward()
         self.on_grad()
         self.optimizer.step()
