@@ -14,6 +14,7 @@ from torchvision.models import get_model, get_model_weights
 from skal._sklearn import InvalidParameterError
 from skal.nets.convolution import speed_up_small_maps
 from skal.nets.images import PHOTO_SIZE
+from skal.nets.initial_weights import start_as_identity, whiten
 from skal.nets.runtime import has_fast_bfloat16
 
 _MAX_SMALL_SIDE = 64
@@ -106,21 +107,7 @@ class ResNet(nn.Module):
 
     def features(self, pixels: torch.Tensor) -> torch.Tensor:
         """Return the penultimate layer."""
-        if pixels.shape[3] != self.channels:
-            raise ValueError(
-                f"The net was fitted on {self.channels} channels; got {pixels.shape[3]}."
-            )
-        images = pixels.float().permute(0, 3, 1, 2)
-        if images.shape[2:] != self.input_size:
-            images = nn.functional.interpolate(
-                images,
-                self.input_size,
-                mode="bilinear",
-                antialias=images.shape[2] > self.input_size[0],
-            )
-        images = ((images - self.mean) / self.std).contiguous(
-            memory_format=torch.channels_last
-        )
+        images = self._prepare(pixels)
         kind = "cuda" if images.is_cuda else "cpu"
         # Cached casts would be freed under a captured graph.
         with torch.autocast(
@@ -135,9 +122,30 @@ class ResNet(nn.Module):
         size *= 8 if pixels.is_cuda else 1
         return torch.cat([self.features(batch) for batch in pixels.split(size)])
 
+    def adapt_stem(self, pixels: torch.Tensor) -> None:
+        """Fit the first layer of an untrained net to a sample of images."""
+        whiten(self.body.conv1, self._prepare(pixels.to(self.mean.device)))
+
+    def _prepare(self, pixels: torch.Tensor) -> torch.Tensor:
+        if pixels.shape[3] != self.channels:
+            raise ValueError(
+                f"The net was fitted on {self.channels} channels; got {pixels.shape[3]}."
+            )
+        images = pixels.float().permute(0, 3, 1, 2)
+        if images.shape[2:] != self.input_size:
+            images = nn.functional.interpolate(
+                images,
+                self.input_size,
+                mode="bilinear",
+                antialias=images.shape[2] > self.input_size[0],
+            )
+        scaled = (images - self.mean) / self.std
+        return scaled.contiguous(memory_format=torch.channels_last)
+
 
 def _new_body(architecture: str, channels: int, side: int) -> Any:
     body = get_model(architecture)
+    start_as_identity(body)
     if side <= _MAX_SMALL_SIDE:  # the usual stem would shrink these fourfold at once
         body.conv1, body.maxpool = (
             nn.Conv2d(channels, 64, 3, 1, 1, bias=False),

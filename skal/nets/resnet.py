@@ -228,6 +228,8 @@ class ResNetClassifier(NeuralNetClassifier):
         self.image_format_ = ImageFormat.of(images.sample, self.weights is not None)
         with seeded(draw_seed(self.random_state), self.device):
             self.initialize()
+        if self.weights is None:
+            self.module_.adapt_stem(images.sample)
 
     def train_on(self, examples: Examples, epochs: int | None = None) -> Self:
         """Train the initialised net."""
