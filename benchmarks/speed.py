@@ -6,31 +6,34 @@ import sys
 import tempfile
 import tracemalloc
 import warnings
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn.compose import ColumnTransformer
 from sklearn.datasets import make_classification
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import make_scorer
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import normalize
 
 from benchmarks.datasets import make_encoder
 from benchmarks.report import timed
 from skal import ActiveLearner, Campaign, REDUCRSelector
-from skal.metrics import make_worst_group_scorer
-from skal.models import Head, Model
-from skal.strategies import STRATEGIES, MaxHerding, typiclust
-from skal.strategies.distances import nearest_squared_distance, squared_distances
+from skal.metrics import make_worst_group_scorer, worst_class_accuracy
+from skal.strategies import STRATEGIES
 
 MODEL = LogisticRegression(max_iter=200)
 
 
 def best_of(n, function, *args):
-    return min(timed(function, *args)[1] for _ in range(n))
+    """Return the least time of `n` calls, or of fewer if they take over ten seconds."""
+    times = []
+    while len(times) < n and sum(times) < 10:
+        times.append(timed(function, *args)[1])
+    return min(times)
 
 
 def make_rows(n_rows, width, n_classes):
@@ -44,12 +47,11 @@ def make_rows(n_rows, width, n_classes):
     )
 
 
-def peer():
-    """A whole run on 15,000 x 96, 8 classes, 200 + 4 x 100 labels; seconds."""
+def race(X, y, n_initial, batch_size):
+    """Return both libraries' seconds for four rounds of each strategy that they share."""
     from skactiveml import pool
     from skactiveml.classifier import SklearnClassifier
 
-    X, y = make_rows(15_000, 96, 8)
     theirs = {
         "margin": pool.UncertaintySampling("margin_sampling"),
         "entropy": pool.UncertaintySampling("entropy"),
@@ -57,27 +59,41 @@ def peer():
         "typiclust": pool.TypiClust(),
         "coreset": pool.CoreSet(),
         "badge": pool.Badge(),
+        "maxherding": pool.SubSamplingWrapper(  # on as many rows as skal's kernel has
+            pool.MaxHerding(), 4096, exclude_non_subsample=True
+        ),
     }
 
     def run_peer(name):
         known = np.full(len(y), np.nan)
-        first = np.random.default_rng(0).choice(len(y), 200, replace=False)
+        first = np.random.default_rng(0).choice(len(y), n_initial, replace=False)
         known[first] = y[first]
-        model = SklearnClassifier(MODEL, classes=np.arange(8))
+        model = SklearnClassifier(MODEL, classes=np.unique(y))
+        needs = {} if name in ("typiclust", "coreset", "maxherding") else {"clf": model}
         for _ in range(4):
-            needs = {} if name in ("typiclust", "coreset") else {"clf": model}
-            rows = theirs[name].query(X, known, batch_size=100, **needs)
+            rows = theirs[name].query(X, known, batch_size=batch_size, **needs)
             known[rows] = y[rows]
         model.fit(X, known)
 
     def ours(name):
-        ActiveLearner(MODEL, name, 600, n_initial=200, batch_size=100, balance=None).fit(
-            X, y
-        )
+        learner = ActiveLearner(MODEL, name, n_initial + 4 * batch_size, balance=None)
+        learner.set_params(n_initial=n_initial, batch_size=batch_size).fit(X, y)
 
-    table = {name: [best_of(5, ours, name), best_of(3, run_peer, name)] for name in theirs}
+    table = {name: [best_of(5, ours, name), best_of(5, run_peer, name)] for name in theirs}
     table = pd.DataFrame(table, index=["skal", "scikit-activeml"]).T
-    print(table.assign(ratio=table["scikit-activeml"] / table.skal).round(3))
+    return table.assign(ratio=table["scikit-activeml"] / table.skal).round(3)
+
+
+def peer():
+    """A whole run on 15,000 x 96, 8 classes, 200 + 4 x 100 labels; seconds."""
+    print(race(*make_rows(15_000, 96, 8), 200, 100))
+
+
+def peer_elsewhere():
+    """The same on the other arrays, with a tenth of the budget and then 4 x 10 labels."""
+    for label, _, X, y, budget in varied_inputs():
+        if isinstance(X, np.ndarray):  # the peer takes neither sparse rows nor strings
+            print(f"{label}\n{race(X, y, max(10, budget // 10), 10)}")
 
 
 def varied_inputs():
@@ -110,8 +126,11 @@ def estimator_clock():
         method = getattr(owner, name)
         return patch.object(owner, name, lambda *a, **k: clocked(method, *a, **k))
 
-    fit, proba = clock(LogisticRegression, "fit"), clock(Head, "scores")
-    with fit, proba, clock(Model, "prepare"), clock(Model, "transform"):
+    with ExitStack() as clocks:
+        for name in "fit", "predict", "predict_proba":
+            clocks.enter_context(clock(LogisticRegression, name))
+        for name in "fit_transform", "transform":
+            clocks.enter_context(clock(ColumnTransformer, name))
         yield spent
 
 
@@ -134,13 +153,19 @@ def paths(model, X, y, budget):
             campaign.tell(rows, y[rows])
 
     yield "Campaign, margin", campaign
-    yield (
-        "scorer",
-        partial(make_worst_group_scorer("x0"), learner, X, y)
-        if hasattr(X, "iloc")
-        else None,
-    )
+    by_class = make_scorer(worst_class_accuracy)
+    scorer = make_worst_group_scorer("x0") if hasattr(X, "iloc") else by_class
+    yield "scorer", partial(scorer, learner, X, y)
     yield "predict 100 x one row", lambda: [learner.predict(X[:1]) for _ in range(100)]
+
+
+def time_path(call):
+    """Return a call's seconds, and those inside the estimator; the median run's."""
+    runs = []
+    while len(runs) < 21 and sum(seconds for seconds, _ in runs) < 1:
+        with estimator_clock() as spent:
+            runs.append((timed(call)[1], sum(spent)))
+    return sorted(runs)[(len(runs) - 1) // 2]
 
 
 def overhead():
@@ -148,11 +173,9 @@ def overhead():
     table = {}
     for label, *arguments in varied_inputs():
         for name, call in paths(*arguments):
-            if call is not None:
-                with estimator_clock() as spent:
-                    seconds = timed(call)[1]
-                added = f"+{100 * (seconds / sum(spent) - 1):.0f}%"
-                table.setdefault(label, {})[name] = f"{1000 * seconds:.0f} ({added})"
+            seconds, own = time_path(call)
+            added = f"+{100 * (seconds / own - 1):.0f}%"
+            table.setdefault(label, {})[name] = f"{1000 * seconds:.1f} ({added})"
     print(pd.DataFrame(table).fillna("").to_string())
     for module in "sklearn.linear_model", "skal":
         command = [sys.executable, "-c", f"import {module}"]
@@ -179,28 +202,7 @@ def scale():
                 print(f"{name}, {size:,} rows: {seconds:.1f} s, {peak:.0f} MB")
 
 
-def approximations():
-    """First picks among 20,000 rows, made on samples and on all rows."""
-    X, _ = make_rows(20_000, 16, 2)
-    unit = normalize(X)
-
-    def picks(strategy, n):
-        learner = ActiveLearner(
-            MODEL, strategy, n, batch_size=n, balance=None, random_state=0
-        )
-        return Campaign(learner, X).ask(n)
-
-    for max_rows in 4096, 20_000:
-        rows = picks(MaxHerding(max_rows), 100)
-        cover = np.exp(-nearest_squared_distance(unit, unit[rows])).mean()
-        print(f"herding on {max_rows:,} rows: mean cover {cover:.4f}")
-    for members in 2048, 20_000:
-        with patch.object(typiclust, "_MAX_MEMBERS", members):
-            nearest = np.sort(squared_distances(X[picks("typiclust", 8)], X))[:, 1:21]
-        print(f"TypiClust on {members:,} rows a cluster: spread {nearest.mean():.1f}")
-
-
-ROWS = {row.__name__: row for row in (peer, overhead, scale, approximations)}
+ROWS = {row.__name__: row for row in (peer, peer_elsewhere, overhead, scale)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

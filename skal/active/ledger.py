@@ -51,16 +51,19 @@ class Ledger:
 
     def declare(self, labels: np.ndarray) -> None:
         """Make the classes among `labels` known, without buying any."""
-        found = distinct(labels)
-        if refused := [label for label in found.tolist() if not self.accepts(label)]:
+        found, known = distinct(labels), set(self.classes.tolist())
+        is_new = np.array([label not in known for label in found.tolist()], dtype=bool)
+        if refused := [
+            label for label in found[is_new].tolist() if not self.accepts(label)
+        ]:
             raise ValueError(
                 f"The labels {reprlib.repr(refused)} do not belong with the classes "
                 f"{self.classes.tolist()}."
             )
         if not len(self.classes):
             self.classes = found
-        elif len(new := found[~np.isin(found, self.classes)]):
-            self.classes = np.unique(np.concatenate([self.classes, new]))
+        elif is_new.any():
+            self.classes = np.unique(np.concatenate([self.classes, found[is_new]]))
 
     def accepts(self, label: Any) -> bool:
         """Tell whether `label` is a known class or can become one."""

@@ -113,7 +113,8 @@ def _forest_logits(
     n_draws = min(len(X), _MAX_TREE_ROWS, _MAX_TREE_CELLS // n_classes + 1)
     n_columns = min(max(1, X.shape[1] // 3), _MAX_SPLIT_COLUMNS)
     tree = DecisionTreeClassifier(max_features=n_columns, random_state=rng)
-    votes = np.zeros((len(dense), n_classes))
+    seen = np.unique(codes)
+    votes = np.zeros((len(dense), len(seen)))
     # At this size RandomForestClassifier spends more time on checks than on trees.
     with config_context(skip_parameter_validation=True), ignoring_class_count_warning():
         for _ in range(_N_TREES):
@@ -121,5 +122,7 @@ def _forest_logits(
             tree.fit(X, codes, copies, check_input=False)
             proba = tree.predict_proba(dense, check_input=False)
             proba[labeled[copies > 0]] = 0
-            votes[:, tree.classes_] += proba
-    return np.log(votes / np.maximum(votes.sum(axis=1, keepdims=True), 1) + _VOTE_FLOOR)
+            votes += proba
+    shares = np.full((len(dense), n_classes), _VOTE_FLOOR)
+    shares[:, seen] += votes / np.maximum(votes.sum(axis=1, keepdims=True), 1)
+    return np.log(shares)

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import psutil
 from scipy import sparse
-from sklearn.utils import gen_batches
 from sklearn.utils.parallel import Parallel, delayed
 
 from skal.models.rows import count_rows, take_rows
@@ -16,14 +15,20 @@ from skal.models.threads import one_thread
 
 _BLOCK_CELLS = 2**22
 _MAX_BLOCK_ROWS = 2**16
+_CACHED_CELLS, _MIN_CACHED_ROWS = 2**19, 256
 
 
-def row_blocks(X: Any, width: int = 1, n_rows: int | None = None) -> list[slice]:
-    """Cut X into slices small enough to copy, or to widen to `width` columns."""
-    if hasattr(X, "shape") and not sparse.issparse(X):
-        width = max(width, math.prod(X.shape[1:]))
+def row_blocks(X: Any, n_rows: int | None = None) -> list[slice]:
+    """Cut X, or `n_rows` rows like its own, into slices small enough to copy."""
+    is_dense = hasattr(X, "shape") and not sparse.issparse(X)
+    width = max(1, math.prod(X.shape[1:])) if is_dense else 1
     size = min(_MAX_BLOCK_ROWS, max(1, _BLOCK_CELLS // width))
-    return list(gen_batches(n_rows or count_rows(X), size))
+    return _slices(n_rows or count_rows(X), size)
+
+
+def cached_blocks(n_rows: int, width: int) -> list[slice]:
+    """Cut rows into slices that stay in the CPU's cache from one pass to the next."""
+    return _slices(n_rows, max(_MIN_CACHED_ROWS, _CACHED_CELLS // width))
 
 
 def map_rows(
@@ -64,6 +69,10 @@ def check_memory(n_bytes: float, what: str) -> None:
             f"{what} needs {n_bytes / 1e9:,.1f} GB, and this machine has "
             f"{total / 1e9:,.1f}. Use fewer rows, or the default strategy or rule."
         )
+
+
+def _slices(n_rows: int, size: int) -> list[slice]:
+    return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
 
 
 def _apply(function: Callable[[Any], np.ndarray], X: Any, rows: Any) -> np.ndarray:

@@ -117,7 +117,8 @@ def as_matrix(X: Any) -> Any:
     )
     if matrix.ndim != 2:
         matrix = matrix.reshape(len(matrix), -1)
-    if np.isnan(matrix.sum()):  # models such as trees take NaN, but distances do not
+    # Models such as trees take NaN, but distances do not. A product finds one soonest.
+    if np.isnan((matrix @ np.ones(matrix.shape[1], matrix.dtype)).sum()):
         matrix = SimpleImputer(keep_empty_features=True).fit_transform(matrix)
     return matrix
 

@@ -3,12 +3,12 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils.extmath import row_norms
 
+from skal.models import cached_blocks
 from skal.strategies.base import Strategy
-from skal.strategies.distances import inner_products
+from skal.strategies.distances import Rows, inner_products, squared_norms
 from skal.strategies.pool import Pool
-from skal.strategies.seeding import draw_far_rows, shrink_distances
+from skal.strategies.seeding import draw_far_rows
 
 
 class BADGE(Strategy):
@@ -39,9 +39,7 @@ class BADGE(Strategy):
         first = pool.top(gradients.norms, 1, rng)
         available = pool.available.copy()
         available[first] = False
-        distance = np.full(len(available), np.inf)
-        shrink_distances(distance, gradients.squared_distances, first)
-        rest = draw_far_rows(gradients.squared_distances, distance, available, n - 1, rng)
+        rest = draw_far_rows(gradients, gradients.nearest(first), available, n - 1, rng)
         return np.concatenate([first, rest])
 
 
@@ -57,11 +55,15 @@ class _Gradients:
     def __init__(self, residuals: np.ndarray, features: Any) -> None:
         self.residuals = residuals
         self.features = features
-        self.norms = row_norms(residuals, squared=True) * row_norms(features, squared=True)
+        self.norms = squared_norms(residuals) * squared_norms(features)
 
-    def squared_distances(self, a: np.ndarray, b: np.ndarray | slice) -> np.ndarray:
+    def between(self, a: np.ndarray, b: Rows) -> np.ndarray:
         distances = -2 * self.residuals[a] @ self.residuals[b].T
         distances *= inner_products(self.features[a], self.features[b])
         distances += self.norms[a, None]
         distances += self.norms[b]
         return np.maximum(distances, 0, out=distances)
+
+    def nearest(self, centers: np.ndarray) -> np.ndarray:
+        blocks = cached_blocks(len(self.norms), len(centers))
+        return np.concatenate([self.between(centers, rows).min(axis=0) for rows in blocks])

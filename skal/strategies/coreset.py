@@ -1,14 +1,13 @@
 """Greedy k-center selection."""
 
-from typing import Any
-
 import numpy as np
 
 from skal.strategies.base import Strategy
-from skal.strategies.distances import nearest_squared_distance, squared_distances
+from skal.strategies.distances import Points
 from skal.strategies.pool import Pool
 
 _SHORTLIST = 512
+_FIRST_CENTERS = 32
 
 
 class Coreset(Strategy):
@@ -31,30 +30,56 @@ class Coreset(Strategy):
     needs = ("embeddings",)
 
     def select(self, pool: Pool, n: int, rng: np.random.Generator) -> np.ndarray:
-        """Run the exact greedy rule, with one pass over the pool for many picks."""
-        points = pool.embeddings
+        """Run the exact greedy rule, measuring only the rows that could be farthest."""
+        points = Points(pool.embeddings)
         picks = [] if len(pool.taken) else [rng.choice(pool.candidates)]
-        centers = picks or pool.taken
-        distance = np.full(points.shape[0], np.inf, dtype=points.dtype)
-        while len(picks) < n:
-            to_centers = nearest_squared_distance(points, points[centers])
-            np.minimum(distance, to_centers, out=distance)
-            distance[picks] = -np.inf
+        cover = _Cover(points, rng.permutation(picks or pool.taken))
+        while n_left := n - len(picks):
             size = min(_SHORTLIST, len(pool.candidates) - len(picks))
-            shortlist = pool.top(distance, size, rng)
-            order = _greedy(points[shortlist], distance[shortlist], n - len(picks))
-            centers = shortlist[order]
-            picks = [*picks, *centers]
+            shortlist = pool.top(cover.bound, size, rng)
+            cover.tighten(shortlist, -np.inf)
+            level = np.sort(cover.bound[shortlist])[-min(2 * n_left, size)]
+            cover.tighten(np.flatnonzero(cover.bound >= level), level)
+
+            shortlist = pool.top(cover.bound, size, rng)
+            shortlist = shortlist[cover.bound[shortlist] >= level]
+            between = points.between(shortlist, shortlist)
+            new = shortlist[_greedy(between, cover.bound[shortlist], n_left)]
+            cover.add(new)
+            picks.extend(new)
         return np.array(picks)
 
 
-def _greedy(points: Any, distance: np.ndarray, n: int) -> list[int]:
+class _Cover:
+    """Bounds each row's squared distance to the centers by that to the first few."""
+
+    def __init__(self, points: Points, centers: np.ndarray) -> None:
+        self.points, self.centers = points, centers
+        self.bound = points.nearest(centers[:_FIRST_CENTERS])
+        self.bound[centers] = -np.inf
+        self.n_measured = np.full(len(points), min(len(centers), _FIRST_CENTERS))
+
+    def add(self, centers: np.ndarray) -> None:
+        self.centers = np.concatenate([self.centers, centers])
+        self.bound[centers] = -np.inf
+
+    def tighten(self, rows: np.ndarray, level: float) -> None:
+        """Measure more centers, until each bound is exact or falls under `level`."""
+        while (start := self.n_measured[rows].min()) < len(self.centers):
+            stop = min(len(self.centers), 4 * start + _FIRST_CENTERS)
+            behind = rows[self.n_measured[rows] == start]
+            nearest = self.points.nearest(self.centers[start:stop], behind)
+            self.bound[behind] = np.minimum(self.bound[behind], nearest)
+            self.n_measured[behind] = stop
+            rows = rows[self.bound[rows] >= level]
+
+
+def _greedy(between: np.ndarray, distance: np.ndarray, n: int) -> list[int]:
     """Pick from the farthest points for as long as none outside them could win."""
     bound = distance.min()  # distances only shrink, so no other point exceeds this
-    between = squared_distances(points, points)
     picks: list[int] = []
     while len(picks) < n and distance[best := int(distance.argmax())] >= bound:
         picks.append(best)
-        np.minimum(distance, between[:, best], out=distance)
+        np.minimum(distance, between[best], out=distance)
         distance[best] = -np.inf
     return picks

@@ -3,7 +3,7 @@
 import numpy as np
 
 from skal.strategies.base import Strategy
-from skal.strategies.pool import Pool
+from skal.strategies.pool import Pool, by_column
 
 
 class DIRECT(Strategy):
@@ -33,40 +33,49 @@ class DIRECT(Strategy):
         """Split the batch evenly over the classes seen so far."""
         classes = rng.permutation(np.flatnonzero(pool.modelled))
         shares = np.bincount(np.arange(n) % len(classes))
-        available = pool.available.copy()
-        confidence = pool.proba.max(axis=1)
-        shuffled = rng.permutation(len(available))  # so that ties fall at random
+        shuffled = rng.permutation(len(pool.available))  # so that ties fall at random
+        labels = np.full(len(shuffled), -1)
+        labels[pool.labeled] = pool.labels
+        labels, available = labels[shuffled], pool.available[shuffled]
+        by_class = by_column(pool.proba, shuffled)
+        confidence, is_labeled = by_class.max(axis=0), labels >= 0
         picks = []
         for label, share in zip(classes, shares, strict=False):
-            proba = pool.proba[:, label]
             # How far the class trails or, where it leads, minus its probability.
-            lag = np.where(proba < confidence, confidence - proba, -proba)
-            order = shuffled[np.argsort(lag[shuffled])]
-            signs = np.zeros(len(available), dtype=np.intp)
-            signs[pool.labeled] = np.where(pool.labels == label, 1, -1)
+            order = np.argsort(
+                confidence * (by_class[label] < confidence) - by_class[label]
+            )
+            signs = np.int8(2) * (labels == label) - is_labeled
             picks.append(order[_near_cut(signs[order], available[order], share, rng)])
             available[picks[-1]] = False
-        return np.concatenate(picks)
+        return shuffled[np.concatenate(picks)]
 
 
 def _near_cut(
     signs: np.ndarray, available: np.ndarray, n: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Return `n` places along one class's order; `signs` is +1 or -1 where labelled."""
-    quality = np.cumsum(signs)
+    quality = np.cumsum(signs, dtype=np.int32)
     best = np.flatnonzero(quality == quality.max())
     cut = best[len(best) // 2]
-    places = np.flatnonzero(available)
-    nearest = places[np.argsort(np.abs(places - cut), kind="stable")]
-    exploited, rest = np.split(nearest, [n - n // 2])
-
-    # Dropping the worse end of the stretch, again and again, leaves the highest levels.
-    level = np.minimum(
-        np.maximum.accumulate(quality), np.maximum.accumulate(quality[::-1])[::-1]
-    )
     first_other = np.argmax(signs < 0)
     last_member = len(signs) - np.argmax(signs[::-1] > 0)
-    n_unsure = available[min(first_other, best[0]) : max(last_member, best[-1])].sum()
-    width = max(n // 2, int(np.sqrt(n_unsure * (n // 2))))
-    stretch = rest[np.argsort(-level[rest], kind="stable")[:width]]
+    unsure = available[min(first_other, best[0]) : max(last_member, best[-1])]
+    width = max(n // 2, int(np.sqrt(np.count_nonzero(unsure) * (n // 2))))
+
+    places = np.flatnonzero(available)
+    middle, reach = np.searchsorted(places, cut), n + width
+    places = places[max(0, middle - reach) : middle + reach]
+    nearest = places[np.argsort(np.abs(places - cut), kind="stable")]
+    exploited, rest = nearest[: n - n // 2], nearest[n - n // 2 :]
+
+    # Dropping the worse end of the stretch, again and again, leaves the highest levels.
+    start, stop = places[0], places[-1] + 1
+    rising = np.maximum.accumulate(quality[start:stop])
+    falling = np.maximum.accumulate(quality[start:stop][::-1])[::-1]
+    level = np.minimum(
+        np.maximum(rising, quality[: start + 1].max()),
+        np.maximum(falling, quality[stop - 1 :].max()),
+    )
+    stretch = rest[np.argsort(-level[rest - start], kind="stable")[:width]]
     return np.concatenate([exploited, rng.choice(stretch, n // 2, replace=False)])

@@ -1,40 +1,96 @@
 """Squared Euclidean distances by matrix products, dense or sparse."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
-from skal.models import row_blocks
+from skal.models import cached_blocks
+from skal.models.rows import spread_rows
+
+_PROBED_ROWS = 9
+#: Points count as far from the origin at this many times their own spread.
+_FAR = 4
+
+Rows = np.ndarray | slice
+
+
+class Points:
+    """The rows of a matrix, which is never copied whole; moved near 0 if far from it."""
+
+    def __init__(self, X: Any) -> None:
+        self._X, self._origin = X, _nearby_origin(X)
+
+    def __len__(self) -> int:
+        return self._X.shape[0]
+
+    def __getitem__(self, rows: Rows) -> Any:
+        return self._moved(self._X[rows])
+
+    @cached_property
+    def norms(self) -> np.ndarray:
+        """The squared length of each point."""
+        if self._origin is None:
+            return squared_norms(self._X)
+        blocks = cached_blocks(*self._X.shape)
+        return np.concatenate([squared_norms(self[rows]) for rows in blocks])
+
+    def between(self, a: Rows, b: Rows) -> np.ndarray:
+        """Return the squared distances from rows `a` (first axis) to rows `b`."""
+        distances = inner_products(-2 * self[a], self[b])
+        distances += self.norms[a, None]
+        distances += self.norms[b]
+        return np.maximum(distances, 0, out=distances)
+
+    def mutual(self) -> np.ndarray:
+        """Return all squared distances, computing little more than half of them."""
+        distances = np.empty((len(self), len(self)), dtype=self.norms.dtype)
+        for rows in cached_blocks(len(self), len(self)):
+            later = slice(rows.start, None)
+            block = distances[rows, later] = self.between(rows, later)
+            distances[later, rows] = block.T
+        return distances
+
+    def nearest(self, centers: Rows, rows: np.ndarray | None = None) -> np.ndarray:
+        """Return the squared distance from all or some rows to the nearest of `centers`."""
+        return self.nearest_of(self._X[centers], rows)
+
+    def nearest_of(self, vectors: Any, rows: np.ndarray | None = None) -> np.ndarray:
+        """Do as `nearest`, for centers that need not be among the points."""
+        vectors = self._moved(vectors)
+        scaled, norms = -2 * vectors, squared_norms(vectors)[:, None]
+        nearest = self.norms.copy() if rows is None else self.norms[rows]
+        width = len(norms) if sparse.issparse(vectors) else max(vectors.shape)
+        for span in cached_blocks(len(nearest), width):
+            partial = inner_products(scaled, self[span if rows is None else rows[span]])
+            partial += norms
+            nearest[span] += partial.min(axis=0)
+        return np.maximum(nearest, 0, out=nearest)
+
+    def _moved(self, vectors: Any) -> Any:
+        return vectors if self._origin is None else vectors - self._origin
 
 
 def inner_products(A: Any, B: Any) -> np.ndarray:
     """Return the dense matrix of products between the rows of A and of B."""
+    if sparse.issparse(B) and A.shape[0] < B.shape[0]:  # the right side is converted
+        return inner_products(B, A).T
     return safe_sparse_dot(A, B.T, dense_output=True)
 
 
-def squared_distances(A: Any, B: Any) -> np.ndarray:
-    """Return the squared distance from each row of A to each row of B."""
-    partial, norms = _split_distances(A, B)
-    partial += norms
-    return np.maximum(partial, 0, out=partial).T
+def squared_norms(X: Any) -> np.ndarray:
+    """Return the squared length of each row."""
+    is_wide = not sparse.issparse(X) and X.shape[1] > 64
+    return np.vecdot(X, X) if is_wide else row_norms(X, squared=True)
 
 
-def nearest_squared_distance(points: Any, centers: Any) -> np.ndarray:
-    """Return each point's squared distance to the nearest center, block by block."""
-    nearest = np.empty(points.shape[0], dtype=points.dtype)
-    for rows in row_blocks(points, width=8 * centers.shape[0]):
-        partial, norms = _split_distances(points[rows], centers)
-        nearest[rows] = partial.min(axis=0) + norms
-    return np.maximum(nearest, 0, out=nearest)
-
-
-def _split_distances(A: Any, B: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Return ‖b‖² - 2 b·a, with a row for each b, and the ‖a‖² that completes it."""
-    if not sparse.issparse(A):  # far from the origin, the terms would cancel to noise
-        origin = B[0]
-        A, B = A - origin, B - origin
-    partial = inner_products(-2 * B, A)
-    partial += row_norms(B, squared=True)[:, None]
-    return partial, row_norms(A, squared=True)
+def _nearby_origin(X: Any) -> np.ndarray | None:
+    """Return a point to measure from, if from 0 the terms would cancel to noise."""
+    if sparse.issparse(X):
+        return None
+    probe = spread_rows(X, _PROBED_ROWS)
+    middle = np.sort(probe, axis=0)[len(probe) // 2]
+    spread = np.sort(squared_norms(probe - middle))[len(probe) // 2]
+    return middle if middle @ middle > _FAR**2 * spread else None

@@ -10,7 +10,7 @@ from sklearn.preprocessing import normalize
 from skal._sklearn import Interval
 from skal.models import check_memory
 from skal.strategies.base import Strategy
-from skal.strategies.distances import nearest_squared_distance, squared_distances
+from skal.strategies.distances import Points
 from skal.strategies.pool import Pool, top_two_gap
 
 
@@ -50,15 +50,13 @@ class MaxHerding(Strategy):
         embeddings = pool.embeddings_of(np.concatenate([rows, pool.taken]))
         # Without a numeric form, reading all embeddings raises the error that says so.
         unit = normalize(pool.embeddings if embeddings is None else embeddings)
-        points, centers = (
-            unit[: len(rows)].astype(np.float32),
-            unit[len(rows) :].astype(np.float32),
-        )
+        unit = unit.astype(np.float32, copy=False)
+        points, centers = Points(unit[: len(rows)]), unit[len(rows) :]
         cover, bandwidth = np.zeros(len(rows), dtype=np.float32), 1.0
         if len(pool.taken):
             bandwidth = self._bandwidth(centers)
-            cover = np.exp(-nearest_squared_distance(points, centers) / bandwidth)
-        kernel = squared_distances(points, points).T
+            cover = np.exp(-points.nearest_of(centers) / bandwidth)
+        kernel = points.mutual()
         np.exp(np.multiply(kernel, -1 / bandwidth, out=kernel), out=kernel)
         return rows[_greedy(kernel, cover, self._weights(pool, rows), n)]
 
@@ -102,7 +100,7 @@ class UHerding(MaxHerding):
         return MaxHerding(self.max_rows)
 
     def _bandwidth(self, centers: Any) -> float:
-        between = squared_distances(centers[: self.max_rows], centers[: self.max_rows])
+        between = Points(centers[: self.max_rows]).mutual()
         return float(between[between > 1e-5].min(initial=1))  # less is rounding error
 
     def _weights(self, pool: Pool, rows: np.ndarray) -> np.ndarray:

@@ -6,9 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from skal.strategies.base import ScoreStrategy, Strategy
-from skal.strategies.distances import nearest_squared_distance
-from skal.strategies.pool import Pool, draw_positions, top_two_gap
-from skal.strategies.seeding import draw_far_points
+from skal.strategies.distances import Points
+from skal.strategies.pool import Pool, by_column, draw_positions, top_two_gap
+from skal.strategies.seeding import draw_far_rows
 
 _TINY = 1e-12
 _MIN_ERROR = 0.05
@@ -100,16 +100,18 @@ def _shortlist_size(n: int) -> int:
 def _minority_scores(pool: Pool, proba: np.ndarray, subgroups: np.ndarray) -> np.ndarray:
     seen = pool.modelled
     scores = np.empty(len(proba))
-    for subgroup, counts in enumerate(pool.group_counts[seen].T):
+    for subgroup, counts in enumerate(pool.group_counts.T):
         rows = np.flatnonzero(subgroups == subgroup)
-        # A row a class: sums over the rows of the pool then run along memory.
-        p = np.array(proba[rows].T[seen], dtype=np.float64, order="C")
-        density = p / (p.sum(axis=1, keepdims=True) + _TINY)
+        p = by_column(proba, rows).astype(np.float64, copy=False)
+        # The decision is balanced when each class's probabilities sum to 1 over the rows.
+        mass = p.sum(axis=1) + _TINY
+        density = np.divide(p, mass[:, None], out=p)
         best, gap = top_two_gap(density.T)
-        recall = np.einsum("cr,cr->c", density, density == best)
-        p *= p * np.sqrt(np.maximum(1 - gap / (density.sum(axis=0) + _TINY), 1e-6))
-        need = np.maximum(1 - recall, 0) + _MIN_ERROR
-        scores[rows] = need / np.maximum(counts, 1) / (p.sum(axis=1) + _TINY) @ p
+        recall = np.array([best[own == best].sum() for own in density])
+        need = seen * (np.maximum(1 - recall, 0) + _MIN_ERROR) / np.maximum(counts, 1)
+        closeness = np.sqrt(np.maximum(1 - gap / (density.sum(axis=0) + _TINY), 1e-6))
+        squares = np.square(density, out=density)
+        scores[rows] = need / (squares @ closeness + _TINY / mass**2) @ squares * closeness
     return scores + _TINY
 
 
@@ -127,11 +129,10 @@ def _draw_novel(
     ):
         return rows[draw_positions(weights, n, 1, rng)]
     embeddings = _standardize(embeddings)
-    points, centers = embeddings[: len(rows)], embeddings[len(rows) :]
+    points, centers = Points(embeddings[: len(rows)]), embeddings[len(rows) :]
     if not len(taken):
-        centers = points[[rng.integers(len(rows))]]
-    distance = nearest_squared_distance(points, centers)
-    return rows[draw_far_points(points, distance, weights, n, rng)]
+        centers = embeddings[[rng.integers(len(rows))]]
+    return rows[draw_far_rows(points, points.nearest_of(centers), weights, n, rng)]
 
 
 def _standardize(points: Any) -> Any:
@@ -140,6 +141,7 @@ def _standardize(points: Any) -> Any:
         if points.shape[1] > _MIN_SHORTLIST:
             return points
         points = points.toarray()
-    spread = points.std(axis=0)
-    typical = np.median(spread[spread > 0]) if spread.any() else 1
-    return points / np.maximum(spread, typical)
+    centered = points - points.mean(axis=0)
+    spread = np.sqrt(np.einsum("rc,rc->c", centered, centered) / len(centered))
+    centered /= np.maximum(spread, np.median(spread[spread > 0]) if spread.any() else 1)
+    return centered

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from skal.models import Head, Model, as_rows, take_rows
+from skal.models import Head, Model, as_rows, cached_blocks, take_rows
+
+_FEW_CLASSES = 12
 
 
 @dataclass
@@ -152,13 +154,25 @@ def _as_proba(head: Head, classes: np.ndarray, scores: np.ndarray) -> np.ndarray
     return head.align(head.as_proba(scores), classes, fill=0)
 
 
+def by_column(scores: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Return `scores[rows].T`, laid out so that work on one class runs along memory."""
+    columns = np.empty((scores.shape[1], len(rows)), scores.dtype)
+    for span in cached_blocks(len(rows), 16 * scores.shape[1]):
+        columns[:, span] = scores.take(rows[span], axis=0).T
+    return columns
+
+
 def top_two_gap(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the highest entry of each row, and its lead over the second highest."""
-    if scores.shape[1] == 2:
-        first, second = scores.T
-        return np.maximum(first, second), np.abs(first - second)
-    ordered = np.sort(scores, axis=1)
-    return ordered[:, -1], ordered[:, -1] - ordered[:, -2]
+    if scores.shape[1] > _FEW_CLASSES and not scores.flags.f_contiguous:
+        ordered = np.sort(scores, axis=1)
+        return ordered[:, -1], ordered[:, -1] - ordered[:, -2]
+    first, second, *others = scores.T
+    first, second = np.maximum(first, second), np.minimum(first, second)
+    for column in others:
+        np.maximum(second, np.minimum(first, column), out=second)
+        np.maximum(first, column, out=first)
+    return first, first - second
 
 
 def draw_positions(

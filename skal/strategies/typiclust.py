@@ -9,25 +9,21 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.cluster import KMeans, kmeans_plusplus
-from sklearn.decomposition import TruncatedSVD
 from sklearn.exceptions import ConvergenceWarning
 
 from skal._sklearn import Interval
-from skal.models import draw_seed, map_rows
+from skal.models import draw_seed, row_blocks
 from skal.strategies.base import Strategy
-from skal.strategies.distances import (
-    inner_products,
-    nearest_squared_distance,
-    squared_distances,
-)
+from skal.strategies.distances import Points, inner_products
 from skal.strategies.pool import Pool
-from skal.strategies.seeding import draw_far_points
+from skal.strategies.seeding import draw_far_rows
 
 _FEW_CLUSTERS = 50
 _MIN_SAMPLE = 4096
 _SAMPLE_PER_CLUSTER = 30
 _LLOYD_STEPS = 10
 _MAX_WIDTH, _REDUCED_WIDTH = 256, 64
+_RANK_TOLERANCE = 1e-6
 _MAX_TINY_CLUSTER = 5
 _MAX_MEMBERS = 2048
 
@@ -96,8 +92,7 @@ class TypiClust(Strategy):
     ) -> int:
         members = rng.permutation(members)[:_MAX_MEMBERS]  # also breaks ties at random
         k = min(self.n_neighbors, len(members) // 2)
-        own = points[members]
-        between = squared_distances(own, own).T
+        between = Points(points[members]).mutual()
         nearest = np.partition(between, k, axis=1)[:, : k + 1]  # itself included, at 0
         return members[nearest.sum(axis=1).argmin()]
 
@@ -107,21 +102,44 @@ def _cluster(points: Any, n_clusters: int, rng: np.random.Generator) -> np.ndarr
     size = min(points.shape[0], max(_MIN_SAMPLE, _SAMPLE_PER_CLUSTER * n_clusters))
     sample = np.sort(rng.choice(points.shape[0], size, replace=False))
     if points.shape[1] > _MAX_WIDTH:
-        svd = TruncatedSVD(_REDUCED_WIDTH, n_iter=1, random_state=draw_seed(rng))
-        directions = svd.fit(points[sample[:: max(1, size // _MIN_SAMPLE)]]).components_
-        points = inner_products(points, directions)
-    fitted = points[sample].toarray() if sparse.issparse(points) else points[sample]
+        probe = points[sample[:: max(1, size // _MIN_SAMPLE)]]
+        points = inner_products(points, _leading_directions(probe, rng))
+    space = Points(points)
+    fitted = _dense_float32(space[sample])
     kmeans = KMeans(
         n_clusters, init=fitted[_seeds(fitted, n_clusters, rng)], max_iter=_LLOYD_STEPS
     )
     with warnings.catch_warnings():  # duplicate rows may leave clusters empty
         warnings.simplefilter("ignore", ConvergenceWarning)
-        return map_rows(kmeans.fit(fitted).predict, points)
+        kmeans.fit(fitted)
+    blocks = row_blocks(points)
+    return np.concatenate([kmeans.predict(_dense_float32(space[rows])) for rows in blocks])
+
+
+def _dense_float32(points: Any) -> np.ndarray:
+    dense = points.toarray() if sparse.issparse(points) else points
+    return dense.astype(np.float32, copy=False)
+
+
+def _leading_directions(points: Any, rng: np.random.Generator) -> np.ndarray:
+    """Return orthonormal rows along which the points vary most, by subspace iteration."""
+    # Unlike TruncatedSVD, this never factors a matrix as wide as the points.
+    mix = rng.standard_normal((points.shape[0], _REDUCED_WIDTH), dtype=points.dtype)
+    mix = np.linalg.qr(_centered(points @ (points.T @ _centered(mix))))[0]
+    directions = points.T @ _centered(mix)
+    squares, turn = np.linalg.eigh(directions.T @ directions)
+    floor = _RANK_TOLERANCE * squares[-1] or 1
+    return (directions @ (turn / np.sqrt(np.maximum(squares, floor)))).T
+
+
+def _centered(columns: np.ndarray) -> np.ndarray:
+    return columns - columns.mean(axis=0)
 
 
 def _seeds(points: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
     """Return k-means++ seeds; for few clusters, scikit-learn's surer and slower ones."""
     if n <= _FEW_CLUSTERS:
         return kmeans_plusplus(points, n, random_state=draw_seed(rng))[1]
-    distance = nearest_squared_distance(points, points[[rng.integers(len(points))]])
-    return draw_far_points(points, distance, np.ones(len(points)), n, rng)
+    space = Points(points)
+    distance = space.nearest(rng.integers(len(points), size=1))
+    return draw_far_rows(space, distance, np.ones(len(points)), n, rng)
