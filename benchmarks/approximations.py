@@ -55,7 +55,7 @@ def spread(X, cluster):
 
 def typiclust_row(split, seed, is_exact):
     """Measure the spread of the clusters, and of each pick's 20 nearest rows."""
-    sampled, found = typiclust._cluster, []
+    sampled, found = typiclust.find_clusters, []
 
     def cluster(X, n_clusters, rng):
         exact = KMeans(n_clusters, random_state=seed)
@@ -63,7 +63,7 @@ def typiclust_row(split, seed, is_exact):
         return found[-1].copy()
 
     members = len(split.y) if is_exact else typiclust._MAX_MEMBERS
-    with patch.multiple(typiclust, _cluster=cluster, _MAX_MEMBERS=members):
+    with patch.multiple(typiclust, find_clusters=cluster, _MAX_MEMBERS=members):
         picks, row = choose("typiclust", split, seed)
     nearest = np.sort(Points(split.X).between(picks, slice(None)))[:, 1:21]
     return {**row, "clusters": spread(split.X, found[0]), "neighbours": nearest.mean()}

@@ -16,7 +16,7 @@ from scipy import sparse
 from sklearn.compose import ColumnTransformer
 from sklearn.datasets import make_classification
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import make_scorer
+from sklearn.metrics import get_scorer, make_scorer
 from sklearn.pipeline import make_pipeline
 
 from benchmarks.datasets import make_encoder
@@ -156,7 +156,9 @@ def paths(model, X, y, budget):
     by_class = make_scorer(worst_class_accuracy)
     scorer = make_worst_group_scorer("x0") if hasattr(X, "iloc") else by_class
     yield "scorer", partial(scorer, learner, X, y)
-    yield "predict 100 x one row", lambda: [learner.predict(X[:1]) for _ in range(100)]
+    yield "(scikit-learn's)", partial(get_scorer("balanced_accuracy"), learner, X, y)
+    row = X[:1]
+    yield "predict 100 x one row", lambda: [learner.predict(row) for _ in range(100)]
 
 
 def time_path(call):

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 from scipy.optimize import minimize
 
+from skal.models import by_column
 from skal.models.threads import one_thread
 
 _BIAS_PENALTY = 0.3
@@ -41,9 +42,12 @@ class Calibration:
 
     def logits(self, scores: np.ndarray) -> np.ndarray:
         """Return calibrated log-probabilities, up to a constant in each row."""
-        scores = np.asarray(scores, dtype=np.float64)
-        raw = scores if self.floor is None else np.log(scores + self.floor)
-        return self.slope * raw + self.bias
+        logits = np.array(scores, dtype=np.float64)
+        if self.floor is not None:
+            np.log(np.add(logits, self.floor, out=logits), out=logits)
+        logits *= self.slope
+        logits += self.bias
+        return logits
 
 
 def fit_blend(
@@ -57,31 +61,38 @@ def fit_blend(
 
     Returns a slope for each entry of `logits`, and a row of biases a subgroup.
     """
-    stacked = np.stack(logits)
-    stacked -= stacked.mean(axis=2, keepdims=True)
-    n_slopes, n_rows, n_classes = stacked.shape
+    n_slopes, (n_rows, n_classes) = len(logits), targets.shape
     subgroups = np.zeros(n_rows, dtype=np.intp) if subgroups is None else subgroups
-    cells = (subgroups[:, None] * n_classes + np.arange(n_classes)).ravel()
-    prior = np.zeros(n_slopes + cells.max() + 1)
+    # With a row for each class, and subgroups side by side, all sums run along memory.
+    order, sizes = np.argsort(subgroups, kind="stable"), np.bincount(subgroups)
+    stacked = np.stack([by_column(source, order) for source in logits])
+    stacked -= stacked.mean(axis=1, keepdims=True)
+    flat, starts = stacked.reshape(n_slopes, -1), (sizes.cumsum() - sizes)
+
+    def moments(proba: np.ndarray) -> np.ndarray:
+        totals = np.add.reduceat(proba, starts, axis=1) * (sizes > 0)
+        return np.concatenate([flat @ proba.ravel(), totals.T.ravel()])
+
+    observed = moments(by_column(targets, order))
+    prior = np.zeros(len(observed))
     prior[0] = 1
     is_slope = np.arange(len(prior)) < n_slopes
     penalty = np.where(is_slope, 1, _PROXY_BIAS_PENALTY if is_proxy else _BIAS_PENALTY)
-    flat = stacked.reshape(n_slopes, -1)
     # L-BFGS needs far fewer steps when each parameter has about the same curvature.
     unit = np.full(len(prior), np.sqrt(n_classes / n_rows))
-    unit[:n_slopes] = 1 / np.sqrt(n_rows * (flat.var(axis=1) + 1))
+    unit[:n_slopes] = 1 / np.sqrt(n_rows * (np.vecdot(flat, flat) / flat.shape[1] + 1))
 
     def loss(step: np.ndarray) -> tuple[float, np.ndarray]:
         shift = step * unit
-        slopes, bias = np.split(prior + shift, [n_slopes])
-        z = (slopes @ flat + bias[cells]).reshape(n_rows, n_classes)
-        z -= z.max(axis=1, keepdims=True)
-        odds = np.exp(z)
-        total = odds.sum(axis=1, keepdims=True)
-        error = (odds / total - targets).ravel()
-        value = np.log(total).sum() - np.vdot(z, targets) + penalty @ shift**2 / 2
-        gradient = np.concatenate([flat @ error, np.bincount(cells, error)])
-        return value, (gradient + penalty * shift) * unit
+        theta = prior + shift
+        z = np.repeat(theta[n_slopes:].reshape(-1, n_classes).T, sizes, axis=1)
+        for slope, source in zip(theta, stacked, strict=False):
+            z += slope * source
+        z -= (peak := z.max(axis=0))
+        total = np.exp(z, out=z).sum(axis=0)
+        z /= total
+        value = (peak + np.log(total)).sum() - theta @ observed + penalty @ shift**2 / 2
+        return value, (moments(z) - observed + penalty * shift) * unit
 
     lowest = np.where(is_slope, -prior / unit, -np.inf)
     bounds = np.column_stack([lowest, np.full(len(prior), np.inf)])

@@ -23,6 +23,7 @@ _N_TREES = 32
 _MAX_FOREST_COLUMNS = 256
 #: These bound the work of one tree, whatever the budget.
 _MAX_TREE_ROWS, _MAX_TREE_CELLS, _MAX_SPLIT_COLUMNS = 4000, 50_000, 24
+_CLASSES_PER_LEAF_ROW = 30
 _VOTE_FLOOR = 0.01
 #: The log-likelihood that the forest must add to count as knowing more than the model.
 _CLEAR_GAIN = 3.0
@@ -112,7 +113,11 @@ def _forest_logits(
     X, rng = dense[labeled], np.random.RandomState(seed)
     n_draws = min(len(X), _MAX_TREE_ROWS, _MAX_TREE_CELLS // n_classes + 1)
     n_columns = min(max(1, X.shape[1] // 3), _MAX_SPLIT_COLUMNS)
-    tree = DecisionTreeClassifier(max_features=n_columns, random_state=rng)
+    # Among many classes a tree peels off one row at a time, which is slow and noisy.
+    leaf = 1 + n_classes // _CLASSES_PER_LEAF_ROW
+    tree = DecisionTreeClassifier(
+        min_samples_leaf=leaf, max_features=n_columns, random_state=rng
+    )
     seen = np.unique(codes)
     votes = np.zeros((len(dense), len(seen)))
     # At this size RandomForestClassifier spends more time on checks than on trees.

@@ -1,6 +1,6 @@
 """The one place that knows how to clone, seed, fit, score and embed a wrapped estimator."""
 
-from skal.models.blocks import cached_blocks, check_memory, map_rows, row_blocks
+from skal.models.blocks import by_column, cached_blocks, check_memory, map_rows, row_blocks
 from skal.models.head import Head
 from skal.models.model import SCARCE_LABELS, Model, more_labels_may_cure
 from skal.models.resampling import TrainingSet
@@ -13,6 +13,7 @@ __all__ = [
     "Model",
     "TrainingSet",
     "as_rows",
+    "by_column",
     "cached_blocks",
     "check_memory",
     "count_rows",

@@ -31,6 +31,14 @@ def cached_blocks(n_rows: int, width: int) -> list[slice]:
     return _slices(n_rows, max(_MIN_CACHED_ROWS, _CACHED_CELLS // width))
 
 
+def by_column(scores: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Return `scores[rows].T`, laid out so that work on one class runs along memory."""
+    columns = np.empty((scores.shape[1], len(rows)), scores.dtype)
+    for span in cached_blocks(len(rows), 16 * scores.shape[1]):
+        columns[:, span] = scores.take(rows[span], axis=0).T
+    return columns
+
+
 def map_rows(
     function: Callable[[Any], np.ndarray],
     X: Any,

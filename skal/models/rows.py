@@ -117,8 +117,8 @@ def as_matrix(X: Any) -> Any:
     )
     if matrix.ndim != 2:
         matrix = matrix.reshape(len(matrix), -1)
-    # Models such as trees take NaN, but distances do not. A product finds one soonest.
-    if np.isnan((matrix @ np.ones(matrix.shape[1], matrix.dtype)).sum()):
+    values = matrix.data if sparse.issparse(matrix) else matrix
+    if np.isnan(values.min(initial=0)):  # models such as trees take NaN; distances do not
         matrix = SimpleImputer(keep_empty_features=True).fit_transform(matrix)
     return matrix
 

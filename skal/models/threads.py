@@ -18,14 +18,14 @@ def threads_for(X: Any) -> AbstractContextManager[Any]:
     return one_thread() if cells < _SMALL_CELLS else nullcontext()
 
 
-def one_thread() -> AbstractContextManager[Any]:
-    """Limit OpenMP and BLAS."""
+def one_thread(*apis: str) -> AbstractContextManager[Any]:
+    """Limit "openmp" or "blas"; by default both."""
     # The limit on BLAS holds for the whole process, so two threads would undo it wrongly.
     is_main = threading.current_thread() is threading.main_thread()
-    return _thread_pools(is_main).limit(limits=1)
+    limited = [api for api in apis or ("openmp", "blas") if is_main or api != "blas"]
+    return _thread_pools(*limited).limit(limits=1)
 
 
 @cache
-def _thread_pools(with_blas: bool) -> ThreadpoolController:
-    pools = ThreadpoolController()
-    return pools if with_blas else pools.select(user_api="openmp")
+def _thread_pools(*apis: str) -> ThreadpoolController:
+    return ThreadpoolController().select(user_api=list(apis))

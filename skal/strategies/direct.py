@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from skal.models import by_column
 from skal.strategies.base import Strategy
-from skal.strategies.pool import Pool, by_column
+from skal.strategies.pool import Pool
 
 
 class DIRECT(Strategy):

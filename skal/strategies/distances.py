@@ -1,6 +1,7 @@
 """Squared Euclidean distances by matrix products, dense or sparse."""
 
 from functools import cached_property
+from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from skal.models.rows import spread_rows
 _PROBED_ROWS = 9
 #: Points count as far from the origin at this many times their own spread.
 _FAR = 4
+_TILE = 500
 
 Rows = np.ndarray | slice
 
@@ -45,12 +47,14 @@ class Points:
         return np.maximum(distances, 0, out=distances)
 
     def mutual(self) -> np.ndarray:
-        """Return all squared distances, computing little more than half of them."""
+        """Return all squared distances; of many dense points, each pair's only once."""
+        if sparse.issparse(self._X) or len(self) <= _TILE:
+            return self.between(slice(None), slice(None))
         distances = np.empty((len(self), len(self)), dtype=self.norms.dtype)
-        for rows in cached_blocks(len(self), len(self)):
-            later = slice(rows.start, None)
-            block = distances[rows, later] = self.between(rows, later)
-            distances[later, rows] = block.T
+        tiles = [slice(start, start + _TILE) for start in range(0, len(self), _TILE)]
+        for a, b in combinations_with_replacement(tiles, 2):
+            tile = distances[a, b] = self.between(a, b)
+            distances[b, a] = tile.T
         return distances
 
     def nearest(self, centers: Rows, rows: np.ndarray | None = None) -> np.ndarray:

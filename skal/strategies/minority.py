@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from skal.models import by_column
 from skal.strategies.base import ScoreStrategy, Strategy
 from skal.strategies.distances import Points
-from skal.strategies.pool import Pool, by_column, draw_positions, top_two_gap
+from skal.strategies.pool import Pool, draw_positions, top_two_gap
 from skal.strategies.seeding import draw_far_rows
 
 _TINY = 1e-12
@@ -19,6 +20,7 @@ _SCORE_FLOOR = 0.25
 _MIN_SHORTLIST = 512
 _SHORTLIST_PER_PICK = 20
 _MAX_SPREAD_BATCH = 1000
+_MAX_DENSE_COLUMNS = 512
 
 
 class MinoritySeeking(ScoreStrategy):
@@ -58,8 +60,9 @@ class Auto(Strategy):
     alone does.
 
     The draw is made from a shortlist of twenty rows a pick, and a pool of over 262,144
-    rows is scored on a new random sample of that size in each round. Batches of over
-    1,000 rows are drawn by the score alone.
+    rows is scored on a new random sample of that size in each round. Likewise, distances
+    between dense rows are measured on at most 512 columns. Batches of over 1,000 rows
+    are drawn by the score alone.
 
     Examples
     --------
@@ -128,19 +131,21 @@ def _draw_novel(
         or (embeddings := pool.embeddings_of(np.concatenate([rows, taken]))) is None
     ):
         return rows[draw_positions(weights, n, 1, rng)]
-    embeddings = _standardize(embeddings)
+    embeddings = _standardize(embeddings, rng)
     points, centers = Points(embeddings[: len(rows)]), embeddings[len(rows) :]
     if not len(taken):
         centers = embeddings[[rng.integers(len(rows))]]
     return rows[draw_far_rows(points, points.nearest_of(centers), weights, n, rng)]
 
 
-def _standardize(points: Any) -> Any:
+def _standardize(points: Any, rng: np.random.Generator) -> Any:
     """Shrink each column to the median spread, so that units do not decide what is far."""
     if sparse.issparse(points):
-        if points.shape[1] > _MIN_SHORTLIST:
+        if points.shape[1] > _MAX_DENSE_COLUMNS:
             return points
         points = points.toarray()
+    if (width := points.shape[1]) > _MAX_DENSE_COLUMNS:
+        points = points.take(np.sort(rng.permutation(width)[:_MAX_DENSE_COLUMNS]), axis=1)
     centered = points - points.mean(axis=0)
     spread = np.sqrt(np.einsum("rc,rc->c", centered, centered) / len(centered))
     centered /= np.maximum(spread, np.median(spread[spread > 0]) if spread.any() else 1)

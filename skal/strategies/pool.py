@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from skal.models import Head, Model, as_rows, cached_blocks, take_rows
+from skal.models import Head, Model, as_rows, take_rows
 
 _FEW_CLASSES = 12
 
@@ -152,14 +152,6 @@ class Pool:
 
 def _as_proba(head: Head, classes: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return head.align(head.as_proba(scores), classes, fill=0)
-
-
-def by_column(scores: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Return `scores[rows].T`, laid out so that work on one class runs along memory."""
-    columns = np.empty((scores.shape[1], len(rows)), scores.dtype)
-    for span in cached_blocks(len(rows), 16 * scores.shape[1]):
-        columns[:, span] = scores.take(rows[span], axis=0).T
-    return columns
 
 
 def top_two_gap(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,72 @@
+"""k-means at a cost that grows only linearly with the pool."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.cluster import KMeans, kmeans_plusplus
+from sklearn.exceptions import ConvergenceWarning
+
+from skal.models import draw_seed, row_blocks
+from skal.models.threads import one_thread
+from skal.strategies.distances import Points
+from skal.strategies.seeding import draw_far_rows
+
+_FEW_CLUSTERS = 50
+_MIN_SAMPLE = 4096
+_SAMPLE_PER_CLUSTER = 30
+_LLOYD_STEPS = 10
+_MAX_WIDTH, _REDUCED_WIDTH = 256, 64
+_RANK_TOLERANCE = 1e-6
+
+
+def find_clusters(X: Any, n_clusters: int, rng: np.random.Generator) -> np.ndarray:
+    """Return each row's cluster, from a k-means that is fitted on a sample."""
+    points, blocks = Points(X), row_blocks(X)
+    size = min(len(points), max(_MIN_SAMPLE, _SAMPLE_PER_CLUSTER * n_clusters))
+    sample = np.sort(rng.choice(len(points), size, replace=False))
+    if X.shape[1] > _MAX_WIDTH:
+        probe = _float32(points[sample[:: max(1, size // _MIN_SAMPLE)]])
+        directions = _leading_directions(probe, rng)
+        points = Points(np.vstack([_float32(points[rows]) @ directions for rows in blocks]))
+
+    # Idle BLAS threads spin, and would take cores from those of k-means.
+    with one_thread("blas"), warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # from duplicate rows
+        fitted = _dense(points[sample])
+        seeds = fitted[_draw_seeds(fitted, n_clusters, rng)]
+        kmeans = KMeans(n_clusters, init=seeds, max_iter=_LLOYD_STEPS).fit(fitted)
+        return np.concatenate([kmeans.predict(_dense(points[rows])) for rows in blocks])
+
+
+def _leading_directions(points: Any, rng: np.random.Generator) -> np.ndarray:
+    """Return orthonormal columns along which the points vary most."""
+    # Subspace iteration. Unlike TruncatedSVD, it factors no matrix as wide as the points.
+    mix = rng.standard_normal((points.shape[0], _REDUCED_WIDTH), dtype=np.float32)
+    mix = np.linalg.qr(_centered(points @ (points.T @ _centered(mix))))[0]
+    directions = points.T @ _centered(mix)
+    squares, turn = np.linalg.eigh(directions.T @ directions)
+    floor = _RANK_TOLERANCE * squares[-1] or 1
+    return directions @ (turn / np.sqrt(np.maximum(squares, floor)))
+
+
+def _draw_seeds(points: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
+    """Return k-means++ seeds; for few clusters, scikit-learn's surer and slower ones."""
+    if n <= _FEW_CLUSTERS:
+        return kmeans_plusplus(points, n, random_state=draw_seed(rng))[1]
+    space = Points(points)
+    distance = space.nearest(rng.integers(len(points), size=1))
+    return draw_far_rows(space, distance, np.ones(len(points)), n, rng)
+
+
+def _centered(columns: np.ndarray) -> np.ndarray:
+    return columns - columns.mean(axis=0)
+
+
+def _float32(points: Any) -> Any:
+    return points.astype(np.float32, copy=False)
+
+
+def _dense(points: Any) -> np.ndarray:
+    return _float32(points.toarray() if sparse.issparse(points) else points)
