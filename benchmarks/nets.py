@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
+from sklearn.base import clone
 from skorch import NeuralNetClassifier
 from skorch.callbacks import LRScheduler
 from torch.optim.lr_scheduler import OneCycleLR
@@ -13,10 +14,13 @@ from torchvision.models import resnet18
 from torchvision.transforms import v2
 
 from benchmarks.datasets import PRETRAINED, load_cifar, step_imbalanced
-from benchmarks.report import accuracies, make_parser, timed
+from benchmarks.report import accuracies, clock, make_parser, timed
 from skal import ActiveLearner
+from skal.active.loop import QueryLoop
 from skal.nets import ResNetClassifier
 from skal.nets.backbone import _pretrained_body
+from skal.nets.head import NetHead
+from skal.strategies import STRATEGIES
 
 GPU = torch.cuda.is_available()
 TO_FLOAT = [v2.ToDtype(torch.float32, scale=True), v2.Normalize([0.45] * 3, [0.25] * 3)]
@@ -136,6 +140,26 @@ def long_tail(split):
         report_run(f"{architecture}, {strategy}, balance={balance}", learner, split)
 
 
+def choosing(split):
+    """The part of a CIFAR10-LT run that chooses rows; on a CPU, with a frozen net."""
+    split = step_imbalanced(split, range(5, 10), 0.1, seed=0)
+    net = ResNetClassifier(flip=True, weights=None if GPU else PRETRAINED, frozen=not GPU)
+    images = net.open_images(split.X)[0]  # shared, so that a frozen net embeds them once
+    clone(net).set_params(max_epochs=1).fit(images, split.y)
+    for strategy in STRATEGIES:
+        learner = ActiveLearner(net, strategy, 6000, n_initial=1000, batch_size=500)
+        learner.set_params(balance=None, random_state=0)
+        with (
+            clock({QueryLoop: ["_select"]}) as rounds,
+            clock({NetHead: ["_forward"]}) as passes,
+        ):
+            seconds = timed(learner.fit, images, split.y)[1]
+        print(
+            f"{strategy}: choosing takes {sum(rounds):.2f} s of {seconds:.1f}; the net's "
+            f"predictions take {sum(passes):.2f} s"
+        )
+
+
 def photographs(split):
     """A pretrained ResNet-50 on JPEG files at 224 pixels, ten rounds of margin sampling."""
     n_files, batch, epochs = (40_000, 500, 10) if GPU else (60, 4, 1)
@@ -167,11 +191,11 @@ def photographs(split):
     print(f"{n_files:,} files: skal {ours:.0f} s, tuned skorch {theirs:.0f} s")
 
 
-ROWS = {row.__name__: row for row in (training, frozen, long_tail, photographs)}
+ROWS = {row.__name__: row for row in (training, frozen, long_tail, choosing, photographs)}
 
 if __name__ == "__main__":
     parser = make_parser(__doc__)
-    default = list(ROWS) if GPU else ["training", "frozen"]
+    default = list(ROWS) if GPU else ["training", "frozen", "choosing"]
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=default)
     args = parser.parse_args()
     cifar = load_cifar(args.data)

@@ -2,7 +2,9 @@
 
 import argparse
 import time
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -24,6 +26,28 @@ def timed(function, *args, **kwargs):
     started = time.perf_counter()
     result = function(*args, **kwargs)
     return result, time.perf_counter() - started
+
+
+@contextmanager
+def clock(methods):
+    """Yield a list whose sum is the time spent in some methods, named by their class."""
+    spent = []
+
+    def clocked(method):
+        def call(*args, **kwargs):
+            result, seconds = timed(method, *args, **kwargs)
+            spent.append(seconds)
+            return result
+
+        return call
+
+    with ExitStack() as patches:
+        for owner, names in methods.items():
+            for name in names:
+                patches.enter_context(
+                    patch.object(owner, name, clocked(getattr(owner, name)))
+                )
+        yield spent
 
 
 def accuracies(model, split):

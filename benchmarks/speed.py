@@ -6,9 +6,7 @@ import sys
 import tempfile
 import tracemalloc
 import warnings
-from contextlib import ExitStack, contextmanager
 from functools import partial
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -20,12 +18,16 @@ from sklearn.metrics import get_scorer, make_scorer
 from sklearn.pipeline import make_pipeline
 
 from benchmarks.datasets import make_encoder
-from benchmarks.report import timed
+from benchmarks.report import clock, timed
 from skal import ActiveLearner, Campaign, REDUCRSelector
 from skal.metrics import make_worst_group_scorer, worst_class_accuracy
 from skal.strategies import STRATEGIES
 
 MODEL = LogisticRegression(max_iter=200)
+ESTIMATOR_METHODS = {
+    LogisticRegression: ["fit", "predict", "predict_proba"],
+    ColumnTransformer: ["fit_transform", "transform"],
+}
 
 
 def best_of(n, function, *args):
@@ -112,28 +114,6 @@ def varied_inputs():
     yield "2,048 wide", MODEL, wide.astype(np.float32), y, 500
 
 
-@contextmanager
-def estimator_clock():
-    """Yield a list whose sum is the time spent inside the wrapped estimator."""
-    spent = []
-
-    def clocked(method, *args, **kwargs):
-        result, seconds = timed(method, *args, **kwargs)
-        spent.append(seconds)
-        return result
-
-    def clock(owner, name):
-        method = getattr(owner, name)
-        return patch.object(owner, name, lambda *a, **k: clocked(method, *a, **k))
-
-    with ExitStack() as clocks:
-        for name in "fit", "predict", "predict_proba":
-            clocks.enter_context(clock(LogisticRegression, name))
-        for name in "fit_transform", "transform":
-            clocks.enter_context(clock(ColumnTransformer, name))
-        yield spent
-
-
 def paths(model, X, y, budget):
     """Yield each public path as a name and a call."""
     for name in STRATEGIES:
@@ -165,7 +145,7 @@ def time_path(call):
     """Return a call's seconds, and those inside the estimator; the median run's."""
     runs = []
     while len(runs) < 21 and sum(seconds for seconds, _ in runs) < 1:
-        with estimator_clock() as spent:
+        with clock(ESTIMATOR_METHODS) as spent:
             runs.append((timed(call)[1], sum(spent)))
     return sorted(runs)[(len(runs) - 1) // 2]
 

@@ -28,10 +28,12 @@ def make_learner(**settings):
     return ActiveLearner(**{"budget": 60, "batch_size": 20, "random_state": 0, **settings})
 
 
+@pytest.mark.parametrize("offset", [0, 10])  # far from 0, distances need centred rows
 @pytest.mark.parametrize("strategy", ["auto", "margin", "badge", "coreset", "typiclust"])
-def test_the_pool_is_never_copied(strategy):
+def test_the_pool_is_never_copied(strategy, offset):
+    pool = X + offset
     tracemalloc.start()
-    make_learner(strategy=strategy).fit(X, Y)
+    make_learner(strategy=strategy).fit(pool, Y)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.nbytes / 2

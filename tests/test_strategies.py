@@ -10,6 +10,7 @@ from sklearn.dummy import DummyClassifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import adjusted_rand_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
@@ -26,6 +27,10 @@ from skal.strategies import (
     TypiClust,
     UHerding,
 )
+from skal.strategies.clusters import find_clusters
+from skal.strategies.direct import _near_cut
+from skal.strategies.distances import Points
+from skal.strategies.pool import top_two_gap
 from tests.helpers import ALL_STRATEGIES, make_pool, make_table
 
 
@@ -118,6 +123,54 @@ def test_coreset_matches_brute_force(convert, seed):
     assert list(picks) == greedy_k_center(X, range(20), 80)
 
 
+@pytest.mark.parametrize("width", [2, 300])
+def test_coreset_stays_exact_when_most_distances_are_only_bounded(width):
+    rng = np.random.default_rng(width)
+    X = (
+        rng.normal(size=(1500, width))
+        + 3 * rng.normal(size=(40, width)).repeat(40, 0)[:1500]
+    )
+    pool = make_pool(X, np.arange(1500) % 2, range(0, 1500, 5), DummyClassifier())
+    distance, expected = cdist(X, X[::5]).min(axis=1), []
+    for _ in range(600):
+        expected.append(distance.argmax())
+        distance = np.minimum(distance, np.linalg.norm(X - X[expected[-1]], axis=1))
+    assert list(Coreset().select(pool, 600, rng)) == expected
+
+
+@pytest.mark.parametrize("offset", [0, 1000])
+@pytest.mark.parametrize("shape", [(1, 3), (40, 100), (1100, 5)])
+def test_distances_in_float32_match_direct_subtraction(shape, offset):
+    X = (np.random.default_rng(0).normal(size=shape) + offset).astype(np.float32)
+    X[-1] = 0  # one stray row must not decide where distances are measured from
+    points, exact = Points(X), cdist(X, X, "sqeuclidean")
+    inner = slice(None, -1 if len(X) > 1 else None)
+    assert points.mutual().dtype == np.float32
+    np.testing.assert_allclose(points.mutual()[inner], exact[inner], rtol=1e-4, atol=1e-3)
+    np.testing.assert_allclose(
+        points.nearest(slice(0, 3)), exact[:3].min(axis=0), rtol=1e-4, atol=1e-3
+    )
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("n_classes", [2, 5, 30])
+def test_top_two_gap_matches_a_sort(n_classes, order):
+    scores = np.random.default_rng(0).integers(9, size=(50, n_classes)).astype(float, order)
+    second, first = np.sort(scores)[:, -2:].T
+    np.testing.assert_array_equal(top_two_gap(scores), [first, first - second])
+
+
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array, lambda X: X + 1e9])
+def test_clusters_of_wide_rows_survive_their_reduction(convert):
+    rng, truth = np.random.default_rng(0), np.arange(600) % 6
+    X = rng.normal(size=(600, 400)) + rng.normal(size=(6, 400))[truth]
+    assert adjusted_rand_score(truth, find_clusters(convert(X), 6, rng)) == 1
+
+
+def test_wide_rows_that_are_all_alike_form_one_cluster():
+    assert len(set(find_clusters(np.ones((30, 400)), 3, np.random.default_rng(0)))) == 1
+
+
 def test_coreset_without_labels_is_random_only_in_its_first_pick():
     X, y = make_table()
     first_picks = set()
@@ -201,10 +254,12 @@ def test_strategies_for_imbalance_gather_the_minority(strategy):
     assert learner.fit(X, y).history_[-1]["minority_share"] > 0.2
 
 
-def test_the_default_finds_a_class_that_no_label_shows():
+@pytest.mark.parametrize("copies", [1, 100])
+def test_the_default_finds_a_class_that_no_label_shows(copies):
     def finds(seed):
         X, y = make_table(5000, seed=seed)
         X[:10], y[:10] = X[:10] / 10 + 6, 2
+        X = X.repeat(copies, axis=1) / np.sqrt(copies)
         learner = ActiveLearner(budget=200, balance=None, random_state=seed)
         return 2 in learner.fit(X, oracle=lambda rows: y[rows]).labels_
 
@@ -226,6 +281,25 @@ def test_direct_labels_around_the_best_cut_not_the_models_boundary():
     pool = make_pool(X, y, range(0, 201, 10), biased)
     picks = DIRECT().select(pool, 6, np.random.default_rng(0))
     assert (np.abs(X[picks] - 0.65) < 0.08).all()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_direct_draws_from_the_best_stretch_of_the_whole_order(seed):
+    rng = np.random.default_rng(seed)
+    available = rng.random(400) < 0.8
+    signs = ~available * np.where(rng.normal(150, 60, 400) > np.arange(400), 1, -1)
+    quality = signs.cumsum()
+    best = np.flatnonzero(quality == quality.max())
+    nearest = sorted(np.flatnonzero(available), key=lambda i: abs(i - best[len(best) // 2]))
+    by_level = sorted(
+        nearest[4:], key=lambda i: -min(quality[: i + 1].max(), quality[i:].max())
+    )
+    start = min(np.flatnonzero(signs < 0)[0], best[0])
+    stop = max(np.flatnonzero(signs > 0)[-1] + 1, best[-1])
+    stretch = by_level[: int(np.sqrt(4 * available[start:stop].sum()))]
+    draws = np.array([_near_cut(signs, available, 8, rng) for _ in range(100)])
+    assert (draws[:, :4] == nearest[:4]).all()
+    assert set(draws[:, 4:].ravel()) == set(stretch)
 
 
 @pytest.mark.parametrize("strategy", [MaxHerding(), UHerding()])

@@ -13,7 +13,7 @@ from skal.models.threads import one_thread
 from skal.strategies.distances import Points
 from skal.strategies.seeding import draw_far_rows
 
-_FEW_CLUSTERS = 50
+_FEW_CLUSTERS = 200
 _MIN_SAMPLE = 4096
 _SAMPLE_PER_CLUSTER = 30
 _LLOYD_STEPS = 10

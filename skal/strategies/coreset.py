@@ -6,7 +6,8 @@ from skal.strategies.base import Strategy
 from skal.strategies.distances import Points
 from skal.strategies.pool import Pool
 
-_SHORTLIST = 512
+_MAX_SHORTLIST = 512
+_MIN_PROBE = 256
 _FIRST_CENTERS = 32
 
 
@@ -35,14 +36,7 @@ class Coreset(Strategy):
         picks = [] if len(pool.taken) else [rng.choice(pool.candidates)]
         cover = _Cover(points, rng.permutation(picks or pool.taken))
         while n_left := n - len(picks):
-            size = min(_SHORTLIST, len(pool.candidates) - len(picks))
-            shortlist = pool.top(cover.bound, size, rng)
-            cover.tighten(shortlist, -np.inf)
-            level = np.sort(cover.bound[shortlist])[-min(2 * n_left, size)]
-            cover.tighten(np.flatnonzero(cover.bound >= level), level)
-
-            shortlist = pool.top(cover.bound, size, rng)
-            shortlist = shortlist[cover.bound[shortlist] >= level]
+            shortlist = cover.farthest(pool, n_left, rng)
             between = points.between(shortlist, shortlist)
             new = shortlist[_greedy(between, cover.bound[shortlist], n_left)]
             cover.add(new)
@@ -59,11 +53,22 @@ class _Cover:
         self.bound[centers] = -np.inf
         self.n_measured = np.full(len(points), min(len(centers), _FIRST_CENTERS))
 
+    def farthest(self, pool: Pool, n: int, rng: np.random.Generator) -> np.ndarray:
+        """Return the farthest available rows, about `n` or more, with exact bounds."""
+        n = min(n, _MAX_SHORTLIST)
+        # The exact distances of a few likely rows set a level that most others miss.
+        likely = pool.top(self.bound, min(4 * n + _MIN_PROBE, len(pool.candidates)), rng)
+        self._tighten(likely, -np.inf)
+        level = np.sort(self.bound[likely])[-n]
+        self._tighten(np.flatnonzero(self.bound >= level), level)
+        best = pool.top(self.bound, min(_MAX_SHORTLIST, len(pool.candidates)), rng)
+        return best[self.bound[best] >= level]
+
     def add(self, centers: np.ndarray) -> None:
         self.centers = np.concatenate([self.centers, centers])
         self.bound[centers] = -np.inf
 
-    def tighten(self, rows: np.ndarray, level: float) -> None:
+    def _tighten(self, rows: np.ndarray, level: float) -> None:
         """Measure more centers, until each bound is exact or falls under `level`."""
         while (start := self.n_measured[rows].min()) < len(self.centers):
             stop = min(len(self.centers), 4 * start + _FIRST_CENTERS)
