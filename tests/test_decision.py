@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from imblearn.over_sampling import SMOTE
+from scipy.optimize import minimize
 from scipy.special import softmax
 from sklearn.calibration import calibration_curve
 from sklearn.ensemble import RandomForestClassifier
@@ -20,7 +21,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from sklearn.svm import LinearSVC
 
 from skal import ActiveLearner
-from skal.balance.calibration import Calibration
+from skal.balance.calibration import Calibration, fit_blend
 from skal.balance.offsets import Evidence, tune_offsets
 from skal.metrics import worst_class_accuracy, worst_group_accuracy
 from tests.helpers import make_table, with_gaps
@@ -167,3 +168,19 @@ def test_a_fold_that_fails_does_not_cost_the_run():
     learner = ActiveLearner(model, "random", 41).fit(frame, [0, 1] * 20 + [1])
     assert "unknown categories" in learner.history_[-1]["note"]
     assert learner.score(frame, [0, 1] * 20 + [1]) > 0.9
+
+
+def test_the_blend_minimises_its_penalised_log_loss():
+    rng = np.random.default_rng(0)
+    logits, subgroups = rng.normal(size=(2, 200, 3)), rng.choice([0, 1, 3], 200)
+    targets = softmax(2 * logits[0] + logits[1] + np.outer(subgroups, [1, 0, 0]), axis=1)
+
+    def loss(theta):
+        slopes, bias = theta[:2], theta[2:].reshape(4, 3)
+        z = slopes[0] * logits[0] + slopes[1] * logits[1] + bias[subgroups]
+        penalty = np.square(slopes - [1, 0]).sum() + 0.3 * np.square(bias).sum()
+        return penalty / 2 - (targets * np.log(softmax(z, axis=1))).sum()
+
+    slopes, bias = fit_blend(list(logits), targets, subgroups)
+    expected = minimize(loss, np.zeros(14)).x
+    np.testing.assert_allclose([*slopes, *bias.ravel()], expected, atol=0.02)

@@ -159,3 +159,23 @@ def test_a_longer_label_that_arrives_late_is_not_cut():
     gappy = with_gaps(300, first, "no")
     learner = make_learner().fit(X, gappy, oracle=lambda rows: truth[rows].tolist())
     assert list(learner.labels_) == list(truth[learner.labeled_indices_])
+
+
+@pytest.mark.parametrize("names", [[0, 1, 2], ["a", "b", "c"]])
+@pytest.mark.parametrize("balance", ["auto", None])
+def test_xgboost_takes_any_labels_and_a_class_that_is_not_yet_seen(names, balance):
+    xgboost = pytest.importorskip("xgboost")
+    X, codes = make_table(600, (0.5, 0.1, 0.4), class_sep=3)
+    y, first = np.array(names)[codes], np.flatnonzero(codes != 1)[:40]
+    learner = ActiveLearner(xgboost.XGBClassifier(n_estimators=5), "coreset", 40)
+    learner.set_params(classes=names, balance=balance, random_state=0)
+    known = with_gaps(len(y), first, y[first])
+
+    learner.fit(X, known, oracle=lambda rows: y[rows])
+    assert not learner.predict_proba(X)[:, 1].any()
+    assert learner.score(X[codes != 1], y[codes != 1]) > 0.85
+
+    learner.set_params(strategy="auto", budget=200).fit(
+        X, known, oracle=lambda rows: y[rows]
+    )
+    assert learner.score(X[codes == 1], y[codes == 1]) > 0.7

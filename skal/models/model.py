@@ -12,6 +12,7 @@ from sklearn.utils import get_tags
 from skal._sklearn import InvalidParameterError, check_parameters
 from skal.models.blocks import check_memory, map_rows
 from skal.models.head import Head
+from skal.models.numbering import NumberingHead
 from skal.models.resampling import TrainingSet, reads_raw_rows, resample
 from skal.models.rows import NotNumericError, as_rows, count_rows, spread_rows
 from skal.models.seeding import seeded_clone
@@ -204,7 +205,10 @@ def more_labels_may_cure(error: ValueError, class_counts: np.ndarray) -> bool:
 
 
 def _head_class(classifier: Any) -> type[Head]:
-    skorch = sys.modules.get("skorch")  # whoever holds a net has imported it
+    # Whoever holds one of their classifiers has imported the library.
+    xgboost, skorch = sys.modules.get("xgboost"), sys.modules.get("skorch")
+    if xgboost is not None and isinstance(classifier, xgboost.XGBClassifier):
+        return NumberingHead
     if skorch is None or not isinstance(classifier, skorch.NeuralNet):
         return Head
     from skal.nets.resnet_head import head_class
