@@ -2,6 +2,7 @@
 
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -17,8 +18,7 @@ from benchmarks.datasets import PRETRAINED, load_cifar, step_imbalanced
 from benchmarks.report import accuracies, clock, make_parser, timed
 from skal import ActiveLearner
 from skal.active.loop import QueryLoop
-from skal.nets import ResNetClassifier
-from skal.nets.backbone import _pretrained_body
+from skal.nets import ResNetClassifier, backbone
 from skal.nets.head import NetHead
 from skal.strategies import STRATEGIES
 
@@ -83,14 +83,14 @@ def skorch_net(module, n_rows, epochs, batch_size, lr, tuned):
     )
 
 
-def training(split):
+def training(split, peers=("stock skorch", "tuned skorch"), cpu_epochs=10):
     """Images a second and test accuracy of ResNet-18, start-up included."""
-    n_rows, epochs, n_test = (6016, 40, 10_000) if GPU else (1024, 2, 1000)
+    n_rows, epochs, n_test = (6016, 40, 10_000) if GPU else (1024, cpu_epochs, 2000)
     X, y = split.X[:n_rows], split.y[:n_rows]
     X_test, y_test = split.X_test[:n_test], split.y_test[:n_test]
     ResNetClassifier(max_epochs=1).fit(X[:256], y[:256])  # loads the kernels for all
     for batch_size in 128, 32:
-        for name in "stock skorch", "tuned skorch", "skal":
+        for name in *peers, "skal":
             if name == "skal":
                 net = ResNetClassifier(flip=True, max_epochs=epochs, batch_size=batch_size)
                 train, test = X, X_test
@@ -111,6 +111,12 @@ def training(split):
             )
 
 
+def float32(split):
+    """The same, briefly, as on hardware that has no bfloat16."""
+    with patch.object(backbone, "has_fast_bfloat16", lambda device_type: False):
+        training(split, peers=["stock skorch"], cpu_epochs=2)
+
+
 def report_run(name, learner, split):
     _, seconds = timed(learner.fit, split.X, split.y)
     scores = accuracies(learner, split)
@@ -120,10 +126,11 @@ def report_run(name, learner, split):
 
 
 def frozen(split):
-    """A frozen pretrained ResNet-18 on 5,000 images, for ten rounds."""
+    """Frozen pretrained ResNets on 5,000 images, for ten rounds."""
     split = step_imbalanced(split, range(10), 0.1, seed=0)
-    net = ResNetClassifier(weights=PRETRAINED, frozen=True)
-    report_run("frozen ResNet-18", ActiveLearner(net, budget=500, random_state=0), split)
+    for name in "resnet18", "resnet50":
+        net = ResNetClassifier(name, weights=f"timm/{name}.a1_in1k", frozen=True)
+        report_run(f"frozen {name}", ActiveLearner(net, budget=500, random_state=0), split)
 
 
 def long_tail(split):
@@ -174,7 +181,7 @@ def photographs(split):
         def by_hand():
             rows = np.arange(batch)
             while True:
-                module = _pretrained_body("resnet50", weights)
+                module = backbone._pretrained_body("resnet50", weights)
                 module.fc = torch.nn.Linear(2048, 10)
                 net = skorch_net(module, len(rows), epochs, 128, 1e-3, tuned=True)
                 net.fit(Transformed(paths[rows], y[rows], 224, True), y[rows])
@@ -187,15 +194,20 @@ def photographs(split):
 
         net = ResNetClassifier("resnet50", weights=weights, flip=True, max_epochs=epochs)
         learner = ActiveLearner(net, "margin", 10 * batch, balance=None, random_state=0)
+        if not GPU:  # so short a run is mostly the building of kernels for new shapes
+            by_hand()
         ours, theirs = timed(learner.fit, paths, y)[1], timed(by_hand)[1]
     print(f"{n_files:,} files: skal {ours:.0f} s, tuned skorch {theirs:.0f} s")
 
 
-ROWS = {row.__name__: row for row in (training, frozen, long_tail, choosing, photographs)}
+ROWS = {
+    row.__name__: row
+    for row in (training, float32, frozen, long_tail, choosing, photographs)
+}
 
 if __name__ == "__main__":
     parser = make_parser(__doc__)
-    default = list(ROWS) if GPU else ["training", "frozen", "choosing"]
+    default = list(ROWS) if GPU else [row for row in ROWS if row != "long_tail"]
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=default)
     args = parser.parse_args()
     cifar = load_cifar(args.data)
