@@ -1,5 +1,6 @@
 """The ResNet module, and where its pretrained weights come from."""
 
+import math
 import os
 from dataclasses import dataclass
 from functools import lru_cache
@@ -22,6 +23,7 @@ _WHITE, _SCALE_RATIO = 1.001, 50
 #: Undoes what the pretrained stem shrinks; more only blurs, and costs time.
 _MAX_ENLARGEMENT = 4
 _IMAGENET_SCALE = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_STEM_PIXELS = 2**16
 _EMBEDDING_PIXELS = 32 * PHOTO_SIZE**2
 
 
@@ -124,7 +126,8 @@ class ResNet(nn.Module):
 
     def adapt_stem(self, pixels: torch.Tensor) -> None:
         """Fit the first layer of an untrained net to a sample of images."""
-        whiten(self.body.conv1, self._prepare(pixels.to(self.mean.device)))
+        few = pixels[:: max(1, len(pixels) * math.prod(self.input_size) // _STEM_PIXELS)]
+        whiten(self.body.conv1, self._prepare(few.to(self.mean.device)).cpu())
 
     def _prepare(self, pixels: torch.Tensor) -> torch.Tensor:
         if pixels.shape[3] != self.channels:

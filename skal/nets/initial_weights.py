@@ -8,7 +8,6 @@ from torch import nn
 
 #: Patches hardly vary along a direction under this share of a pixel's variance.
 _MIN_VARIANCE = 5e-4
-_MAX_PATCHES = 2**16
 
 
 def start_as_identity(blocks: nn.Module) -> None:
@@ -27,7 +26,6 @@ def whiten(stem: nn.Conv2d, images: torch.Tensor) -> None:
     n_directions = stem.weight[0].numel()
     if 2 * n_directions > stem.out_channels:
         return
-    images = images[:: max(1, images[:, 0].numel() // _MAX_PATCHES)]
     padding = int(min(images.shape[2:]) < 3)  # or there would be no patch
     patches = nn.functional.unfold(images, stem.kernel_size, padding=padding).mT.flatten(
         0, 1
