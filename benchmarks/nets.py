@@ -1,4 +1,4 @@
-"""Speed of ResNetClassifier beside skorch. The rows that need a GPU run if there is one."""
+"""Speed of ResNetClassifier beside skorch. With a GPU, the rows run at full size."""
 
 import tempfile
 from pathlib import Path
@@ -134,14 +134,16 @@ def frozen(split):
 
 
 def long_tail(split):
-    """CIFAR10-LT with 1,000 + 10 x 500 labels, from scratch."""
+    """CIFAR10-LT with 1,000 + 10 x 500 labels, from scratch; on a CPU, random ones only."""
     split = step_imbalanced(split, range(5, 10), 0.1, seed=0)
-    for architecture, strategy, balance in [
+    runs = [
+        ("resnet18", "random", None),
         ("resnet18", "margin", None),
         ("resnet18", "random", "reweight"),
         ("resnet18", "auto", "auto"),
         ("resnet50", "auto", "auto"),
-    ]:
+    ]
+    for architecture, strategy, balance in runs if GPU else runs[:1]:
         learner = ActiveLearner(ResNetClassifier(architecture, flip=True), strategy, 6000)
         learner.set_params(n_initial=1000, batch_size=500, balance=balance, random_state=0)
         report_run(f"{architecture}, {strategy}, balance={balance}", learner, split)
@@ -207,8 +209,7 @@ ROWS = {
 
 if __name__ == "__main__":
     parser = make_parser(__doc__)
-    default = list(ROWS) if GPU else [row for row in ROWS if row != "long_tail"]
-    parser.add_argument("--rows", nargs="+", choices=ROWS, default=default)
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     args = parser.parse_args()
     cifar = load_cifar(args.data)
     for row in args.rows:

@@ -163,11 +163,17 @@ def test_a_longer_label_that_arrives_late_is_not_cut():
 
 @pytest.mark.parametrize("names", [[0, 1, 2], ["a", "b", "c"]])
 @pytest.mark.parametrize("balance", ["auto", None])
-def test_xgboost_takes_any_labels_and_a_class_that_is_not_yet_seen(names, balance):
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"objective": "multi:softprob", "num_class": 3, "eval_metric": "mlogloss"}],
+)
+def test_xgboost_takes_any_labels_and_a_class_not_yet_seen(names, balance, settings):
     xgboost = pytest.importorskip("xgboost")
     X, codes = make_table(600, (0.5, 0.1, 0.4), class_sep=3)
     y, first = np.array(names)[codes], np.flatnonzero(codes != 1)[:40]
-    learner = ActiveLearner(xgboost.XGBClassifier(n_estimators=5), "coreset", 40)
+    learner = ActiveLearner(
+        xgboost.XGBClassifier(n_estimators=5, **settings), "coreset", 40
+    )
     learner.set_params(classes=names, balance=balance, random_state=0)
     known = with_gaps(len(y), first, y[first])
 

@@ -5,6 +5,7 @@ from copy import deepcopy
 import numpy as np
 import pytest
 import torch
+from sklearn.datasets import load_digits
 from torch import nn
 from torchvision.models import resnet18, resnet50
 
@@ -74,3 +75,10 @@ def test_a_new_resnet_starts_from_these_weights():
     body, maps = net.module_.body, torch.randn(1, 64, 5, 5)
     torch.testing.assert_close(body.conv1.weight[27:54], -body.conv1.weight[:27])
     torch.testing.assert_close(body.layer1[0].conv1(maps), maps)
+
+
+def test_twenty_steps_are_enough_to_predict_well():
+    digits = load_digits()
+    net = ResNetClassifier(max_epochs=20, device="cpu", random_state=0)
+    net.fit(digits.images[:60], digits.target[:60])
+    assert net.score(digits.images[1000:1200], digits.target[1000:1200]) > 0.65

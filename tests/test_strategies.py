@@ -7,6 +7,7 @@ import pytest
 from scipy import sparse, stats
 from scipy.spatial.distance import cdist
 from sklearn.dummy import DummyClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
@@ -31,7 +32,7 @@ from skal.strategies.clusters import find_clusters
 from skal.strategies.direct import _near_cut
 from skal.strategies.distances import Points
 from skal.strategies.pool import top_two_gap
-from tests.helpers import ALL_STRATEGIES, make_pool, make_table
+from tests.helpers import ALL_STRATEGIES, make_pool, make_table, no_oracle
 
 
 @pytest.mark.parametrize("strategy", ALL_STRATEGIES)
@@ -165,6 +166,33 @@ def test_clusters_of_wide_rows_survive_their_reduction(convert):
     rng, truth = np.random.default_rng(0), np.arange(600) % 6
     X = rng.normal(size=(600, 400)) + rng.normal(size=(6, 400))[truth]
     assert adjusted_rand_score(truth, find_clusters(convert(X), 6, rng)) == 1
+
+
+@pytest.mark.parametrize("width", [10, 400])
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(("scale", "offset"), [(1, 2e5), (1e-30, 0), (1e30, 0)])
+def test_clusters_do_not_depend_on_units(width, convert, scale, offset):
+    rng, truth = np.random.default_rng(0), np.arange(600) % 6
+    X = scale * (rng.normal(size=(600, width)) + 9 * rng.normal(size=(6, width))[truth])
+    X[:, 0] += offset
+    assert adjusted_rand_score(truth, find_clusters(convert(X), 6, rng)) == 1
+
+
+@pytest.mark.parametrize("strategy", ALL_STRATEGIES)
+@pytest.mark.parametrize("stray", [(np.inf, 0), (np.inf, -np.inf), (np.nan, -np.inf)])
+def test_a_model_that_takes_infinity_may_be_given_it(strategy, stray):
+    X, y = make_table(100)
+    X[[3, 9], [0, 1]] = stray
+    learner = ActiveLearner(HistGradientBoostingClassifier(max_iter=2), strategy, 30)
+    assert len(learner.set_params(batch_size=15, random_state=0).fit(X, y).labels_) == 30
+    np.testing.assert_array_equal(X[[3, 9], [0, 1]], stray)
+
+
+def test_distances_that_overflow_are_refused():
+    X = make_table()[0].astype(np.float32)
+    X[3, 0] = np.finfo(np.float32).max
+    with pytest.raises(ValueError, match="overflow float32"):
+        ActiveLearner(DummyClassifier(), "coreset").fit(X, oracle=no_oracle)
 
 
 def test_wide_rows_that_are_all_alike_form_one_cluster():

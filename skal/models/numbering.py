@@ -20,6 +20,8 @@ class NumberingHead(Head):
     def fit(self, X: Any, y: np.ndarray, weights: np.ndarray | None = None) -> None:
         """Fit on each label's place among those in `y`."""
         self._seen, places = np.unique(y, return_inverse=True)
+        if len(self._seen) == 2 and str(self.classifier.objective).startswith("multi:"):
+            self.classifier.set_params(objective="binary:logistic", num_class=None)
         super().fit(X, places, weights)
 
     def predict(self, X: Any) -> np.ndarray:

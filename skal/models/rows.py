@@ -117,10 +117,17 @@ def as_matrix(X: Any) -> Any:
     )
     if matrix.ndim != 2:
         matrix = matrix.reshape(len(matrix), -1)
-    values = matrix.data if sparse.issparse(matrix) else matrix
-    if np.isnan(values.min(initial=0)):  # models such as trees take NaN; distances do not
-        matrix = SimpleImputer(keep_empty_features=True).fit_transform(matrix)
+    # Models such as trees take NaN and infinity, but distances do not.
+    if not np.isfinite(np.einsum("ij->", np.atleast_2d(_stored_values(matrix)))):
+        matrix = matrix.copy()
+        values = _stored_values(matrix)
+        values[np.isinf(values)] = np.nan
+        matrix = SimpleImputer(keep_empty_features=True, copy=False).fit_transform(matrix)
     return matrix
+
+
+def _stored_values(matrix: Any) -> np.ndarray:
+    return matrix.data if sparse.issparse(matrix) else matrix
 
 
 def join_rows(first: Any, second: Any) -> Any:

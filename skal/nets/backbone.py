@@ -15,7 +15,7 @@ from torchvision.models import get_model, get_model_weights
 from skal._sklearn import InvalidParameterError
 from skal.nets.convolution import speed_up_small_maps
 from skal.nets.images import PHOTO_SIZE
-from skal.nets.initial_weights import start_as_identity, whiten
+from skal.nets.initial_weights import start_quickly, whiten
 from skal.nets.runtime import has_fast_bfloat16
 
 _MAX_SMALL_SIDE = 64
@@ -148,7 +148,7 @@ class ResNet(nn.Module):
 
 def _new_body(architecture: str, channels: int, side: int) -> Any:
     body = get_model(architecture)
-    start_as_identity(body)
+    start_quickly(body)
     if side <= _MAX_SMALL_SIDE:  # the usual stem would shrink these fourfold at once
         body.conv1, body.maxpool = (
             nn.Conv2d(channels, 64, 3, 1, 1, bias=False),

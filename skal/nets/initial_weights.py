@@ -1,6 +1,6 @@
 """Starting weights from which a ResNet learns well on few images.
 
-Both ideas are from Keller Jordan's airbench (arXiv 2404.00498).
+The ideas are from Keller Jordan's airbench (arXiv 2404.00498).
 """
 
 import torch
@@ -8,13 +8,17 @@ from torch import nn
 
 #: Patches hardly vary along a direction under this share of a pixel's variance.
 _MIN_VARIANCE = 5e-4
+#: At torch's 0.1, a short run would end before its running statistics have caught up.
+_NORM_MOMENTUM = 0.3
 
 
-def start_as_identity(blocks: nn.Module) -> None:
-    """Make the 3 × 3 convolutions of these blocks begin by passing their input on."""
-    for layer in blocks.modules():
+def start_quickly(body: nn.Module) -> None:
+    """Make 3 × 3 convolutions begin as identities, and batch norm adapt fast."""
+    for layer in body.modules():
         if isinstance(layer, nn.Conv2d) and layer.kernel_size == (3, 3):
             nn.init.dirac_(layer.weight[: layer.in_channels])
+        elif isinstance(layer, nn.BatchNorm2d):
+            layer.momentum = _NORM_MOMENTUM
 
 
 @torch.no_grad()

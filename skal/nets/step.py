@@ -120,7 +120,9 @@ class CapturedStep:
         self.inputs = {name: value.clone() for name, value in batch.items()}
         self.graph = torch.cuda.CUDAGraph()
         self.step.optimizer.zero_grad(set_to_none=True)
-        with torch.cuda.graph(self.graph, stream=_side_stream(self.device)):
+        # Another thread may be using the GPU, as under a threaded GridSearchCV.
+        side = _side_stream(self.device)
+        with torch.cuda.graph(self.graph, stream=side, capture_error_mode="thread_local"):
             self.outputs = self.step(self.inputs)
 
 

@@ -27,9 +27,9 @@ def find_clusters(X: Any, n_clusters: int, rng: np.random.Generator) -> np.ndarr
     size = min(len(points), max(_MIN_SAMPLE, _SAMPLE_PER_CLUSTER * n_clusters))
     sample = np.sort(rng.choice(len(points), size, replace=False))
     if X.shape[1] > _MAX_WIDTH:
-        probe = _float32(points[sample[:: max(1, size // _MIN_SAMPLE)]])
+        probe = points[sample[:: max(1, size // _MIN_SAMPLE)]]
         directions = _leading_directions(probe, rng)
-        points = Points(np.vstack([_float32(points[rows]) @ directions for rows in blocks]))
+        points = Points(np.vstack([points[rows] @ directions for rows in blocks]))
 
     # Idle BLAS threads spin, and would take cores from those of k-means.
     with one_thread("blas"), warnings.catch_warnings():
@@ -43,7 +43,7 @@ def find_clusters(X: Any, n_clusters: int, rng: np.random.Generator) -> np.ndarr
 def _leading_directions(points: Any, rng: np.random.Generator) -> np.ndarray:
     """Return orthonormal columns along which the points vary most."""
     # Subspace iteration. Unlike TruncatedSVD, it factors no matrix as wide as the points.
-    mix = rng.standard_normal((points.shape[0], _REDUCED_WIDTH), dtype=np.float32)
+    mix = rng.standard_normal((points.shape[0], _REDUCED_WIDTH), dtype=points.dtype)
     mix = np.linalg.qr(_centered(points @ (points.T @ _centered(mix))))[0]
     directions = points.T @ _centered(mix)
     squares, turn = np.linalg.eigh(directions.T @ directions)
@@ -64,9 +64,5 @@ def _centered(columns: np.ndarray) -> np.ndarray:
     return columns - columns.mean(axis=0)
 
 
-def _float32(points: Any) -> Any:
-    return points.astype(np.float32, copy=False)
-
-
 def _dense(points: Any) -> np.ndarray:
-    return _float32(points.toarray() if sparse.issparse(points) else points)
+    return points.toarray() if sparse.issparse(points) else points

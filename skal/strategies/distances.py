@@ -35,9 +35,16 @@ class Points:
     def norms(self) -> np.ndarray:
         """The squared length of each point."""
         if self._origin is None:
-            return squared_norms(self._X)
-        blocks = cached_blocks(*self._X.shape)
-        return np.concatenate([squared_norms(self[rows]) for rows in blocks])
+            norms = squared_norms(self._X)
+        else:
+            blocks = cached_blocks(*self._X.shape)
+            norms = np.concatenate([squared_norms(self[rows]) for rows in blocks])
+        if np.isinf(norms.max()):
+            raise ValueError(
+                f"Distances between the rows overflow {norms.dtype}. Scale X, or mark "
+                "missing values with NaN rather than with a huge number."
+            )
+        return norms
 
     def between(self, a: Rows, b: Rows) -> np.ndarray:
         """Return the squared distances from rows `a` (first axis) to rows `b`."""
