@@ -23,7 +23,7 @@ from skal.nets.runtime import resolve_device, seeded
 
 #: For each way to train: the peak rate, the epochs, and the fewest steps.
 _RECIPES = {
-    "scratch": (3e-3, 30, 100),
+    "scratch": (3e-3, 40, 100),
     "fine-tuned": (1e-3, 10, 60),
     "frozen": (2e-2, 20, 200),
 }
@@ -72,7 +72,7 @@ class ResNetClassifier(NeuralNetClassifier):
         unless an `LRScheduler` callback takes over. "auto" is 0.003 from scratch,
         0.001 to fine-tune and 0.02 when frozen.
     max_epochs : int or "auto", default="auto"
-        "auto" is 30 from scratch, 10 to fine-tune and 20 when frozen, or as many more
+        "auto" is 40 from scratch, 10 to fine-tune and 20 when frozen, or as many more
         as it takes to reach 100, 60 and 200 steps.
     batch_size : int, default=128
         Images a step.
