@@ -31,9 +31,8 @@ def whiten(stem: nn.Conv2d, images: torch.Tensor) -> None:
     if 2 * n_directions > stem.out_channels:
         return
     padding = int(min(images.shape[2:]) < 3)  # or there would be no patch
-    patches = nn.functional.unfold(images, stem.kernel_size, padding=padding).mT.flatten(
-        0, 1
-    )
+    by_image = nn.functional.unfold(images, stem.kernel_size, padding=padding)
+    patches = by_image.mT.flatten(0, 1)
     variances, directions = torch.linalg.eigh(patches.T @ patches / len(patches))
     is_real = variances > _MIN_VARIANCE
     filters = (directions[:, is_real] / variances[is_real].sqrt()).T
