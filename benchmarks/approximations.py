@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.cluster import KMeans
-from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import row_norms
 
 from benchmarks.datasets import Split, load, load_cifar_features
 from benchmarks.report import accuracies, make_parser, timed
-from benchmarks.speed import make_rows
+from benchmarks.speed import MODEL, make_rows
 from skal import ActiveLearner
 from skal.strategies import MaxHerding, typiclust
 from skal.strategies.distances import Points
@@ -38,7 +37,7 @@ def splits(folder):
 
 def choose(strategy, split, seed):
     """Return one batch of picks, and the accuracy and time of a fit on them."""
-    learner = ActiveLearner(LogisticRegression(max_iter=200), strategy, N_LABELS)
+    learner = ActiveLearner(MODEL, strategy, N_LABELS)
     learner.set_params(batch_size=N_LABELS, balance=None, random_state=seed)
     seconds = timed(learner.fit, split.X, split.y)[1]
     accuracy = accuracies(learner, split)["average"]

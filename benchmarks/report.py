@@ -53,13 +53,12 @@ def clock(methods):
 def accuracies(model, split):
     predicted = model.predict(split.X_test)
     classes, counts = np.unique(split.y_test, return_counts=True)
-    claimed = split.y_test[predicted == classes[counts.argmin()]]
+    rarest = classes[counts.argmin()]
+    claimed = split.y_test[predicted == rarest]
     return {
         "worst": 100 * worst_group_accuracy(split.y_test, predicted, split.subgroups_test),
         "average": 100 * np.mean(predicted == split.y_test),
-        "rarest precision": 100
-        * np.sum(claimed == classes[counts.argmin()])
-        / max(1, len(claimed)),
+        "rarest precision": 100 * np.sum(claimed == rarest) / max(1, len(claimed)),
     }
 
 

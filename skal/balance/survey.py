@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 from scipy.special import log_softmax, softmax
 from sklearn import config_context
 from sklearn.tree import DecisionTreeClassifier
@@ -18,6 +17,7 @@ from skal.balance.calibration import fit_blend
 from skal.balance.offsets import sum_by
 from skal.models import Model
 from skal.models.labels import ignoring_class_count_warning
+from skal.models.rows import as_dense
 
 _N_TREES = 32
 _MAX_FOREST_COLUMNS = 256
@@ -108,8 +108,7 @@ def _forest_logits(
     features: Any, labeled: np.ndarray, codes: np.ndarray, n_classes: int, seed: int
 ) -> np.ndarray:
     """Return the log of a forest's votes; out of bag on the labelled rows."""
-    dense = features.toarray() if sparse.issparse(features) else features
-    dense = np.ascontiguousarray(np.clip(dense, -1e38, 1e38), dtype=np.float32)
+    dense = np.ascontiguousarray(np.clip(as_dense(features), -1e38, 1e38), dtype=np.float32)
     X, rng = dense[labeled], np.random.RandomState(seed)
     n_draws = min(len(X), _MAX_TREE_ROWS, _MAX_TREE_CELLS // n_classes + 1)
     n_columns = min(max(1, X.shape[1] // 3), _MAX_SPLIT_COLUMNS)

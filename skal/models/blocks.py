@@ -80,6 +80,7 @@ def check_memory(n_bytes: float, what: str) -> None:
 
 
 def _slices(n_rows: int, size: int) -> list[slice]:
+    # scikit-learn's gen_batches validates its arguments, which shows on small pools.
     return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
 
 

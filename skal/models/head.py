@@ -27,6 +27,8 @@ class Head:
     learns_embedding = False
     #: Whether batches are selected inside the classifier's own loop, by `fit_selecting`.
     selects_in_training = False
+    #: The labels of the last fit, where the classifier was only given numbers for them.
+    _seen: np.ndarray | None = None
 
     def __init__(
         self, classifier: Any, seed: int, known_classes: np.ndarray, layer: str | None
@@ -44,7 +46,7 @@ class Head:
     @property
     def classes(self) -> np.ndarray:
         """The labels that the columns of `scores` stand for."""
-        return np.asarray(self.classifier.classes_)
+        return np.asarray(self.classifier.classes_) if self._seen is None else self._seen
 
     @property
     def has_proba(self) -> bool:

@@ -10,13 +10,6 @@ from skal.models.head import Head
 class NumberingHead(Head):
     """Numbers the classes of each fit, since a rare one may have no label yet."""
 
-    _seen: np.ndarray | None = None
-
-    @property
-    def classes(self) -> np.ndarray:
-        """The labels that the classifier was fitted on."""
-        return super().classes if self._seen is None else self._seen
-
     def fit(self, X: Any, y: np.ndarray, weights: np.ndarray | None = None) -> None:
         """Fit on each label's place among those in `y`."""
         self._seen, places = np.unique(y, return_inverse=True)

@@ -126,6 +126,11 @@ def as_matrix(X: Any) -> Any:
     return matrix
 
 
+def as_dense(matrix: Any) -> np.ndarray:
+    """Return a small matrix as an array, whether it is sparse or not."""
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
 def _stored_values(matrix: Any) -> np.ndarray:
     return matrix.data if sparse.issparse(matrix) else matrix
 

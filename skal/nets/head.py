@@ -37,13 +37,7 @@ class NetHead(Head):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self._start: dict[str, Any] | None = None
-        self._seen: np.ndarray | None = None
         self._outputs: np.ndarray | None = None  # the label behind each output
-
-    @property
-    def classes(self) -> np.ndarray:
-        """The labels that the net was trained on."""
-        return super().classes if self._seen is None else self._seen
 
     @property
     def is_costly(self) -> bool:

@@ -4,11 +4,11 @@ import warnings
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.cluster import KMeans, kmeans_plusplus
 from sklearn.exceptions import ConvergenceWarning
 
 from skal.models import draw_seed, row_blocks
+from skal.models.rows import as_dense
 from skal.models.threads import one_thread
 from skal.strategies.distances import Points
 from skal.strategies.seeding import draw_far_rows
@@ -34,10 +34,10 @@ def find_clusters(X: Any, n_clusters: int, rng: np.random.Generator) -> np.ndarr
     # Idle BLAS threads spin, and would take cores from those of k-means.
     with one_thread("blas"), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # from duplicate rows
-        fitted = _dense(points[sample])
+        fitted = as_dense(points[sample])
         seeds = fitted[_draw_seeds(fitted, n_clusters, rng)]
         kmeans = KMeans(n_clusters, init=seeds, max_iter=_LLOYD_STEPS).fit(fitted)
-        return np.concatenate([kmeans.predict(_dense(points[rows])) for rows in blocks])
+        return np.concatenate([kmeans.predict(as_dense(points[rows])) for rows in blocks])
 
 
 def _leading_directions(points: Any, rng: np.random.Generator) -> np.ndarray:
@@ -62,7 +62,3 @@ def _draw_seeds(points: np.ndarray, n: int, rng: np.random.Generator) -> np.ndar
 
 def _centered(columns: np.ndarray) -> np.ndarray:
     return columns - columns.mean(axis=0)
-
-
-def _dense(points: Any) -> np.ndarray:
-    return points.toarray() if sparse.issparse(points) else points
