@@ -8,7 +8,7 @@ import pandas as pd
 from torchvision import datasets
 
 from benchmarks.datasets import Split, step_imbalanced
-from skal.models import take_rows
+from skal.data import take_rows
 
 RARE_CLASSES = range(5, 10)
 GLUE = {

@@ -17,9 +17,9 @@ from torchvision.transforms import v2
 from benchmarks.datasets import PRETRAINED, load_cifar, step_imbalanced
 from benchmarks.report import accuracies, clock, make_parser, timed
 from skal import ActiveLearner
-from skal.active.loop import QueryLoop
+from skal.active.query import Query
+from skal.models.net import NetAdapter
 from skal.nets import ResNetClassifier, backbone
-from skal.nets.head import NetHead
 from skal.strategies import STRATEGIES
 
 GPU = torch.cuda.is_available()
@@ -159,8 +159,8 @@ def choosing(split):
         learner = ActiveLearner(net, strategy, 6000, n_initial=1000, batch_size=500)
         learner.set_params(balance=None, random_state=0)
         with (
-            clock({QueryLoop: ["_select"]}) as rounds,
-            clock({NetHead: ["_forward"]}) as passes,
+            clock({Query: ["_select"]}) as rounds,
+            clock({NetAdapter: ["_forward"]}) as passes,
         ):
             seconds = timed(learner.fit, images, split.y)[1]
         print(

@@ -1,13 +1,8 @@
 """Spend few labels or training rows so that the worst class or group does well."""
 
 from skal import metrics, strategies
-from skal.active import (
-    ActiveLearner,
-    Campaign,
-    DisagreementWarning,
-    StablePredictions,
-    TerminalOracle,
-)
+from skal.active import ActiveLearner, StablePredictions
+from skal.campaign import Campaign, DisagreementWarning, TerminalOracle
 from skal.evaluation import compare
 from skal.reducr import REDUCRSelector
 

@@ -6,7 +6,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 from benchmarks.datasets import make_encoder
-from skal.models import Model
+from skal.data import TrainingSet
+from skal.models import adapt
 from skal.strategies import STRATEGIES, Pool
 
 ALL_STRATEGIES = sorted(STRATEGIES)
@@ -48,9 +49,9 @@ def make_people_model(classifier=None):
 
 def make_pool(X, y, labeled, estimator=None):
     labeled = np.sort(np.asarray(labeled, dtype=int))
-    model = Model(estimator or LogisticRegression(), seed=0)
-    if len(labeled) and not model.is_frozen:
-        model.head.fit(X[labeled], y[labeled])
+    model = adapt(estimator or LogisticRegression(), seed=0)
+    if len(labeled):
+        model.fit(TrainingSet(X[labeled], y[labeled], 0 * labeled))
     available = np.ones(len(y), dtype=bool)
     available[labeled] = False
     classes, codes = np.unique(y, return_inverse=True)

@@ -14,8 +14,8 @@ import pytest
 from scipy import sparse
 
 from skal import ActiveLearner, Campaign, DisagreementWarning
-from skal.active.campaign.fingerprint import fingerprint
-from skal.models.rows import RowView, take_rows
+from skal.campaign.fingerprint import fingerprint
+from skal.data.rows import RowView, take_rows
 from tests.helpers import make_people, make_people_model, make_table, with_gaps
 
 X, Y = make_table(20_000)

@@ -21,8 +21,8 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from sklearn.svm import LinearSVC
 
 from skal import ActiveLearner
-from skal.balance.calibration import Calibration, fit_blend
-from skal.balance.offsets import Evidence, tune_offsets
+from skal.decision.calibration import Calibration, fit_blend
+from skal.decision.offsets import Evidence, tune_offsets
 from skal.metrics import worst_class_accuracy, worst_group_accuracy
 from tests.helpers import make_table, with_gaps
 
@@ -181,6 +181,6 @@ def test_the_blend_minimises_its_penalised_log_loss():
         penalty = np.square(slopes - [1, 0]).sum() + 0.3 * np.square(bias).sum()
         return penalty / 2 - (targets * np.log(softmax(z, axis=1))).sum()
 
-    slopes, bias = fit_blend(list(logits), targets, subgroups)
+    slopes, bias = fit_blend(list(logits), targets, subgroups, 4)
     expected = minimize(loss, np.zeros(14)).x
     np.testing.assert_allclose([*slopes, *bias.ravel()], expected, atol=0.02)

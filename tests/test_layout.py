@@ -9,13 +9,22 @@ import skal
 
 ROOT = Path(skal.__file__).parent
 LAYERS = [
-    {"_sklearn"},
-    {"models", "metrics"},
-    {"strategies", "balance", "nets"},
-    {"active", "reducr"},
-    {"evaluation"},
+    "_sklearn",
+    "data",
+    "metrics",
+    "nets",
+    "encoders",
+    "models",
+    "objectives",
+    "decision",
+    "strategies",
+    "reducr",
+    "active",
+    "campaign",
+    "evaluation",
 ]
-LEVEL = {package: level for level, packages in enumerate(LAYERS) for package in packages}
+#: Imported only once the user has handed over a net.
+NET_ADAPTERS = {Path("models/net.py"), Path("models/resnet.py")}
 FILES = sorted(path.relative_to(ROOT) for path in ROOT.glob("*/**/*.py"))
 
 
@@ -31,11 +40,10 @@ def imports(path):
 def test_imports(path):
     package = path.parts[0]
     for top, *rest in imports(path):
-        if top == "skal" and rest[0] == "nets" and package != "nets":
-            assert path == Path("models/model.py")  # the one place that hands a net over
-        elif top == "skal" and rest[0] != package:
-            assert LEVEL[rest[0]] < LEVEL[package]
+        if top == "skal" and rest[0] != package:
+            assert LAYERS.index(rest[0]) < LAYERS.index(package)
+            assert not rest[-1].startswith("_")
         elif top in ("torch", "torchvision", "skorch"):
-            assert package == "nets"
+            assert package in ("nets", "encoders") or path in NET_ADAPTERS
         elif top == "sklearn":
             assert not any(name.startswith("_") for name in rest)

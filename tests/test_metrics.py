@@ -72,8 +72,8 @@ def test_missing_values_are_a_subgroup_and_empty_cells_have_no_accuracy(gap):
         (([0, 1], [0, 1], "sex"), "pass the values"),
         (([0, 1], ["0", "1"]), "Mix of label"),
         (([0, 1], [0.2, 0.9]), "continuous"),
-        (([0, None], [0, 1]), "missing labels"),
-        ((["a", np.nan], ["a", "a"]), "missing labels"),
+        (([0, None], [0, 1]), "y_true has gaps"),
+        ((["a", np.nan], ["a", "a"]), "y_true has gaps"),
         (([], []), "no rows"),
     ],
 )

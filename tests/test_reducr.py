@@ -23,13 +23,14 @@ from sklearn.tree import DecisionTreeClassifier
 from skorch.callbacks import Callback
 
 from skal import REDUCRSelector
+from skal.data import TrainingSet, read_subgroups
 from skal.metrics import worst_class_accuracy, worst_group_accuracy
-from skal.metrics.subgroups import read_subgroups
-from skal.models import Model, TrainingSet
+from skal.models import adapt
 from skal.nets import ResNetClassifier
 from skal.reducr.priorities import Priorities
-from skal.reducr.reference import References
-from skal.reducr.rules import RULES, Reducr, Review
+from skal.reducr.reference import FittedExperts, ShiftedExperts
+from skal.reducr.rules import Reducr, Review, TrainLoss
+from skal.reducr.selector import RULES
 from tests.helpers import Recorder, make_people, make_people_model, make_table
 from tests.test_skorch import TwoInputs, make_net
 
@@ -71,7 +72,7 @@ def test_auto_eta_moves_the_weights_as_far_in_any_length_of_run():
 
 
 def test_train_loss_draws_by_rank():
-    rule, rng = RULES["train_loss"](2, 2, "auto"), np.random.default_rng(0)
+    rule, rng = TrainLoss(2), np.random.default_rng(0)
     loss = np.array([1.0, 9.0, 5.0, 2.0])
     drawn = [rule.choose(loss, None, rng.gumbel(size=4), 1)[0] for _ in range(4000)]
     chances = 100 ** -(np.array([3, 0, 1, 2]) / 4)
@@ -82,11 +83,11 @@ def test_train_loss_draws_by_rank():
 
 @pytest.mark.parametrize("superclasses", [None, {0: "a", 1: "b", 2: "b"}])
 def test_shifted_experts_equal_fitted_ones_where_weights_only_move_the_prior(superclasses):
-    priorities = Priorities(np.arange(3), superclasses, read_subgroups(None, 1))
+    priorities = Priorities(np.arange(3), superclasses, read_subgroups(None, X))
     data, losses = TrainingSet(X, Y, np.zeros(3000, dtype=int)), []
-    for kind in "experts", "shifted":
-        references = References(Model(GaussianNB(), 0), kind, priorities, 9, None)
-        references.fit(data, np.random.default_rng(0))
+    for kind in FittedExperts, ShiftedExperts:
+        references = kind(adapt(GaussianNB(), 0), priorities, n_jobs=None, gamma=9)
+        references.fit(data, np.random.default_rng(0), is_given=False)
         losses.append(references.losses(data, np.arange(200)))
     assert losses[0].shape == (200, len(priorities))
     np.testing.assert_allclose(*losses, atol=1e-4)
@@ -282,8 +283,11 @@ def test_a_stream_needs_bounded_memory():
 @pytest.mark.parametrize("rule", ["auto", "reducr"])
 def test_a_stream_of_tiny_chunks_that_starts_on_one_class(rule):
     selector = select(SGDClassifier(), rule=rule)
-    for rows in [np.flatnonzero(Y == 0)[:5], *np.split(np.arange(100), 20)]:
-        assert len(selector.partial_fit(X[rows], Y[rows], [0, 1, 2]).sample_indices_) >= 1
+    n_kept = [
+        len(selector.partial_fit(X[rows], Y[rows], [0, 1, 2]).sample_indices_)
+        for rows in [np.flatnonzero(Y == 0)[:5], *np.split(np.arange(195), 39)]
+    ]
+    assert (sum(n_kept), min(n_kept)) == (20, 0)
     with pytest.raises(ValueError, match=r"\[7\]"):
         selector.partial_fit(X[:5], [7] * 5)
     assert not hasattr(select(), "partial_fit")
@@ -319,8 +323,7 @@ def test_a_net_on_a_dict_with_tiny_batches_and_as_a_stream():
     parts, y = {"left": X[:215, :2], "right": X[:215, 2:]}, Y[:215] > 0
     selector = select(make_net(TwoInputs, batch_size=2, max_epochs=1)).fit(parts, y)
     assert min(selector.estimator_.history[-1, "batches", :, "train_batch_size"]) == 2
-    for _ in range(2):
-        assert len(selector.partial_fit(parts, y).sample_indices_) == 21
+    assert [len(selector.partial_fit(parts, y).sample_indices_) for _ in "12"] == [21, 22]
 
 
 def test_a_resnet_selects_in_its_step():

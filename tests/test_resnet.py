@@ -21,7 +21,7 @@ from torchvision.models import resnet18
 from skal import ActiveLearner
 from skal.nets import ResNetClassifier, backbone, images
 from skal.nets.step import TrainingStep, crop_and_flip
-from skal.reducr.rules import RULES
+from skal.reducr import rules
 from tests.helpers import no_oracle
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -259,12 +259,19 @@ def test_weights_of_another_architecture_are_refused(weights):
         make_net(architecture="resnet50", weights=weights).fit(X, Y)
 
 
-@pytest.mark.parametrize("rule", [None, *RULES])
+@pytest.mark.parametrize(
+    "rule",
+    [
+        None,
+        *(kind(2) for kind in (rules.Rule, rules.Balanced, rules.TrainLoss, rules.RhoLoss)),
+        rules.Quota(2, "auto"),
+        rules.Reducr(2, 2, "auto"),
+    ],
+)
 def test_the_step_never_reads_a_value_back(rule):
     """The meta device holds no values, so whatever would break a capture fails on it."""
     module = make_net(max_epochs=0).fit(X, Y).module_.to("meta")
     if rule is not None:
-        rule = RULES[rule](n_groups=2, n_classes=2, eta="auto")
         rule.begin(100, torch, "meta")
     criterion, optimizer = torch.nn.CrossEntropyLoss(), torch.optim.SGD(module.parameters())
     step = TrainingStep(module, criterion, criterion, optimizer, 4, rule, lambda: None)

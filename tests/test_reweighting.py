@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from imblearn.combine import SMOTEENN
-from imblearn.over_sampling import SMOTE, SMOTENC, RandomOverSampler
+from imblearn.over_sampling import ADASYN, SMOTE, SMOTENC, RandomOverSampler
 from imblearn.pipeline import make_pipeline as make_sampling_pipeline
 from imblearn.under_sampling import NearMiss, RandomUnderSampler
 from sklearn import config_context
@@ -130,6 +130,11 @@ def test_smote_is_skipped_while_a_class_has_two_labels(balance):
     assert len(learner.estimator_.y_) == 20
 
 
-def test_a_samplers_lasting_error_is_raised():
-    with pytest.raises(ValueError, match="n_neighbors"):
-        make_learner(None, sampler=SMOTE(k_neighbors=90)).fit(X, y)
+@pytest.mark.parametrize("inside", [False, True])
+@pytest.mark.parametrize("sampler", [SMOTE(k_neighbors=90), ADASYN()])
+def test_a_sampler_that_fails_is_left_out_with_a_note(sampler, inside):
+    X, y = make_table(400, (0.8, 0.2), class_sep=50)  # ADASYN finds nothing to do
+    model = make_sampling_pipeline(*[sampler] * inside, Recorder())
+    learner = make_learner(model, sampler=None if inside else sampler).fit(X, y)
+    assert f"without the sampler {type(sampler).__name__}" in learner.history_[-1]["note"]
+    assert len(learner.estimator_[-1].y_) == 100

@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from skal import ActiveLearner, REDUCRSelector
-from skal.models import map_rows
+from skal.data import map_rows
 from skal.strategies import MaxHerding
 from tests.helpers import make_pool, make_table, no_oracle
 

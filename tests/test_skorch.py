@@ -17,7 +17,8 @@ from skorch.dataset import ValidSplit
 from torch import nn
 
 from skal import ActiveLearner
-from skal.models import Model
+from skal.data import TrainingSet
+from skal.models import adapt
 from tests.helpers import ALL_STRATEGIES, make_table, no_oracle
 
 X, y = make_table(200, class_sep=2)
@@ -70,10 +71,9 @@ def learn(net, pool=X32, labels=y, **settings):
     return ActiveLearner(net, **settings).fit(pool, labels)
 
 
-def fit_head(net, rows=slice(None), weights=None, layer=None):
-    head = Model(net, seed=0, layer=layer).head
-    head.fit(X32[rows], y[rows], weights)
-    return head
+def fit_model(net, rows=slice(None), weights=None, layer=None):
+    data = TrainingSet(X32[rows], y[rows], 0 * y[rows])
+    return adapt(net, seed=0, layer=layer).fit(data, weigh=lambda data: weights)
 
 
 @pytest.mark.parametrize("strategy", ALL_STRATEGIES)
@@ -94,12 +94,12 @@ def test_each_round_starts_from_the_weights_of_a_module_instance():
             starts.append(net.module_.out.weight.detach().clone())
 
     learn(make_net(module, callbacks=[Note()]), batch_size=10)
-    assert len(starts) == 4  # three querying models and the final one: no k-fold
+    assert len(starts) == 5  # three querying models, the final one, and one fold
     assert all(torch.equal(start, original["out.weight"]) for start in starts)
     assert all(torch.equal(v, original[name]) for name, v in module.state_dict().items())
 
     starts.clear()
-    learn(make_net(module, callbacks=[Note()]), refit="warm")
+    learn(make_net(module, callbacks=[Note()]), refit="warm", balance=None)
     assert [torch.equal(start, original["out.weight"]) for start in starts] == [True, False]
 
 
@@ -183,7 +183,7 @@ def test_an_output_of_an_unseen_class_has_no_probability():
 
 
 def test_nine_rows_train_in_batches_of_eight_with_batch_norm():
-    history = fit_head(make_net(batch_size=8), slice(9)).classifier.history
+    history = fit_model(make_net(batch_size=8), slice(9)).classifier.history
     assert history[-1, "batches", :, "train_batch_size"] == [8, 2]
 
 
@@ -196,7 +196,7 @@ def test_nine_rows_train_in_batches_of_eight_with_batch_norm():
     ],
 )
 def test_all_labels_train_unless_a_split_is_wanted(settings, n_trained):
-    history = fit_head(make_net(**settings), slice(20)).classifier.history
+    history = fit_model(make_net(**settings), slice(20)).classifier.history
     assert sum(history[-1, "batches", :, "train_batch_size"]) == n_trained
 
 
@@ -204,7 +204,7 @@ def test_all_labels_train_unless_a_split_is_wanted(settings, n_trained):
 def test_row_weights_multiply_the_criterions(class_weight):
     module, weights = MLP(), np.random.default_rng(0).random(200)
     net = make_net(module, max_epochs=1, batch_size=200, criterion__weight=class_weight)
-    loss = fit_head(net, weights=weights).classifier.history[-1, "train_loss"]
+    loss = fit_model(net, weights=weights).classifier.history[-1, "train_loss"]
     losses = nn.CrossEntropyLoss(reduction="none")(
         module(torch.tensor(X32)), torch.tensor(y)
     )
@@ -224,9 +224,9 @@ def test_a_binary_net_has_two_columns(balance):
 @pytest.mark.filterwarnings("ignore:You set iterator_valid__shuffle")
 @pytest.mark.parametrize("pool", [X32, Lazy(y)])
 def test_scores_line_up_and_repeat_and_the_mode_is_restored(pool):
-    head = fit_head(make_net(module__dropout=0.5, iterator_valid__shuffle=True))
-    module = head.classifier.module_.train()
-    first, second = head.scores(pool), head.scores(pool)
+    model = fit_model(make_net(module__dropout=0.5, iterator_valid__shuffle=True))
+    module = model.classifier.module_.train()
+    first, second = model.scores(pool), model.scores(pool)
     assert module.training
     np.testing.assert_array_equal(first, second)
     expected = module.eval()(torch.tensor(X32)).softmax(dim=1).detach()
@@ -235,10 +235,10 @@ def test_scores_line_up_and_repeat_and_the_mode_is_restored(pool):
 
 @pytest.mark.parametrize(("layer", "depth"), [(None, 4), ("body.0", 1)])
 def test_embeddings_come_from_the_same_pass(layer, depth):
-    head, calls = fit_head(make_net(batch_size=200), layer=layer), []
-    module = head.classifier.module_.eval()
+    model, calls = fit_model(make_net(batch_size=200), layer=layer), []
+    module = model.classifier.module_.eval()
     module.register_forward_hook(lambda *_: calls.append(1))
-    embeddings = head.scores_beside_embeddings(X)[:, 2:]
+    embeddings = model.scores_beside_embeddings(X)[:, 2:]
     assert len(calls) == 1
     np.testing.assert_array_equal(
         embeddings, module.body[:depth](torch.tensor(X32)).detach()

@@ -1,15 +1,7 @@
-"""The one query loop, and its two faces: ActiveLearner and Campaign."""
+"""LabelingRun, the one owner of a run, and ActiveLearner, its scikit-learn face."""
 
-from skal.active.campaign import Campaign, DisagreementWarning, Report, TerminalOracle
 from skal.active.learner import ActiveLearner
+from skal.active.report import Report
 from skal.active.stopping import Progress, StablePredictions
 
-__all__ = [
-    "ActiveLearner",
-    "Campaign",
-    "DisagreementWarning",
-    "Progress",
-    "Report",
-    "StablePredictions",
-    "TerminalOracle",
-]
+__all__ = ["ActiveLearner", "Progress", "Report", "StablePredictions"]

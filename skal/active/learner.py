@@ -1,34 +1,38 @@
 """ActiveLearner: the query loop as a scikit-learn classifier."""
 
-import time
-from collections.abc import Callable, Iterator
-from functools import partial
 from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import clone
 from tqdm.auto import tqdm
 
 from skal._sklearn import HasMethods, Interval, RealNotInt, StrOptions, check_parameters
-from skal.active.final import fit_final_model
-from skal.active.history import describe_labels
-from skal.active.ledger import Ledger
-from skal.active.loop import QueryLoop
-from skal.active.oracle import Oracle, buy
+from skal.active.history import describe_round
+from skal.active.oracle import Oracle
+from skal.active.query import Query
+from skal.active.run import LabelingRun
 from skal.active.schedule import Schedule
-from skal.active.stopping import Progress, StablePredictions
-from skal.balance import BALANCES, BalancedClassifier
-from skal.models import Model, as_rows, count_rows, draw_seed, take_rows
-from skal.models.labels import read_labels
+from skal.active.stopping import StablePredictions
+from skal.data import (
+    Estimator,
+    Labels,
+    Rows,
+    as_rows,
+    clone_estimator,
+    count_rows,
+    draw_seed,
+    read_labels,
+    read_subgroups,
+)
+from skal.decision import BALANCES, Balancing, DecisionClassifier
+from skal.models import adapt
 from skal.strategies import STRATEGIES, Strategy
 
 _FRACTION = Interval(RealNotInt, 0, 1, closed="right")
 _COUNT = Interval(Integral, 1, None, closed="left")
-_WATCHED_ROWS = 10_000
 
 
-class ActiveLearner(BalancedClassifier):
+class ActiveLearner(DecisionClassifier):
     """Choose which rows to label, so that the worst class or group does well.
 
     Each round fits a plain clone of `estimator` on the labels so far and buys a
@@ -146,7 +150,7 @@ class ActiveLearner(BalancedClassifier):
 
     def __init__(
         self,
-        estimator: Any = None,
+        estimator: Estimator = None,
         strategy: str | Strategy = "auto",
         budget: float = 100,
         *,
@@ -154,7 +158,7 @@ class ActiveLearner(BalancedClassifier):
         n_initial: float | str = "auto",
         batch_size: float | str = "auto",
         balance: str | None = "auto",
-        sampler: Any = None,
+        sampler: Estimator = None,
         refit: str = "scratch",
         stopping: Any = None,
         classes: Any = None,
@@ -181,7 +185,7 @@ class ActiveLearner(BalancedClassifier):
 
     def fit(
         self,
-        X: Any,
+        X: Rows,
         y: Any = None,
         *,
         oracle: Oracle | None = None,
@@ -195,8 +199,8 @@ class ActiveLearner(BalancedClassifier):
             The pool.
         y : array-like of shape (n_rows,), default=None
             Complete and without an oracle: a simulation, in which a label is
-            revealed only when bought. With gaps (None, NaN, NA): the labels
-            present count as bought, and the oracle supplies more.
+            revealed only when bought. With gaps (None, NaN, NA or blank text): the
+            labels present count as bought, and the oracle supplies more.
         oracle : callable, default=None
             Takes an array of row positions and returns or yields their labels.
         subgroups : array-like, str or list of str, default=None
@@ -208,139 +212,83 @@ class ActiveLearner(BalancedClassifier):
         self : ActiveLearner
             The fitted learner.
         """
-        loop = self._make_loop(X, subgroups)
-        hidden = _read_y(y, oracle, loop)
-        if oracle is not None or "embeddings" in loop.strategy.needs:
-            loop.check_input()
-
-        self._start_fit(as_rows(X))
-        self.history_: list[dict[str, Any]] = []
+        run = start_run(self, X, subgroups)
+        labels, source = _read_y(y, oracle, run)
+        if oracle is not None or "embeddings" in run.query.strategy.needs:
+            run.check_pool()
+        self._start_fit(run.X)
         try:
-            for _ in self._rounds(loop, oracle, hidden):
-                pass
-            self._finish(loop)
+            with tqdm(total=run.total, unit="label", disable=not self.verbose) as bar:
+                for grown in run.rounds(labels, source):
+                    bar.update(len(grown) - bar.n)
+            self._finish(run, run.bought, run.history, run.stop_reason)
         except BaseException:
-            self.termination_condition_ = "error"
+            self._set_record(run.bought, run.history, "error")
             raise
-        finally:
-            self._set_labels(loop)
         return self
 
-    def _stages(
-        self, X: Any, y: np.ndarray, subgroups: Any, first: np.ndarray
-    ) -> Iterator[tuple[np.ndarray, Callable[[], Self]]]:
-        """Simulate from given first rows; yield each round's rows and a way to fit."""
-        loop, self.history_ = self._make_loop(X, subgroups), []
-        loop.ledger.declare(y)
-        loop.ledger.add(first, y[first])
-        for _ in self._rounds(loop, None, y):
-            if loop.strategy.needs:
-                loop.query_model()  # needed next round, and the final fit may reuse it
-            yield loop.ledger.rows, partial(clone(self)._fit_on_ledger, X, loop)
+    def _balancing(self) -> Balancing:
+        return Balancing(self.balance, self.sampler)
 
-    def _fit_on_ledger(self, X: Any, loop: QueryLoop) -> Self:
-        """Fit on the labels that are in the loop already."""
-        self._start_fit(X)
-        self.history_ = []
-        self._record_round(loop, seconds=0.0)
-        self._set_labels(loop)
-        self._finish(loop)
-        self.termination_condition_ = "campaign"
-        return self
+    def _finish(
+        self,
+        run: LabelingRun,
+        labels: Labels,
+        history: list[dict[str, Any]],
+        reason: str,
+        borrow: bool = False,
+    ) -> None:
+        self._set_decision(decision := run.fit(labels, borrow=borrow))
+        history[-1]["note"] = " ".join([history[-1]["note"], *decision.notes]).strip()
+        self._set_record(labels, history, reason)
 
-    def _make_loop(self, X: Any, subgroups: Any) -> QueryLoop:
-        check_parameters(self)
-        X = as_rows(X)
-        subgroups = self._read_subgroups(subgroups, X)
-        seed = draw_seed(self.random_state)
-        model = Model(self._template(), seed, layer=self.embedding_layer)
-        model.check()
-        strategy = self.strategy
-        loop = QueryLoop(
-            model.open_pool(X),
-            subgroups,
-            Ledger(self.classes),
-            model,
+    def _set_record(
+        self, labels: Labels, history: list[dict[str, Any]], reason: str
+    ) -> None:
+        self.labeled_indices_, self.labels_ = labels.rows, labels.values
+        self.classes_ = labels.classes
+        self.history_, self.termination_condition_ = history, reason
+
+
+def start_run(learner: ActiveLearner, X: Rows, subgroups: Any) -> LabelingRun:
+    """Return the run that a learner's parameters describe on this pool."""
+    check_parameters(learner)
+    X, seed, strategy = as_rows(X), draw_seed(learner.random_state), learner.strategy
+    return LabelingRun(
+        X,
+        read_subgroups(subgroups, X),
+        Labels.empty(learner.classes),
+        adapt(learner._template(), seed, layer=learner.embedding_layer),
+        Query(
             STRATEGIES[strategy]() if isinstance(strategy, str) else strategy,
-            Schedule.for_pool(count_rows(X), self.budget, self.n_initial, self.batch_size),
-            epsilon=self.epsilon,
-            warm=self.refit == "warm",
-            seed=seed,
-            n_jobs=self.n_jobs,
-        )
-        loop.check()
-        if model.is_frozen:
-            if self.sampler is not None or self.balance == "reweight":
-                raise ValueError(
-                    "A FrozenEstimator is never refitted, so it takes neither a sampler "
-                    "nor balance='reweight'."
-                )
-            loop.ledger.declare(model.head.classes)
-        return loop
-
-    def _rounds(
-        self, loop: QueryLoop, oracle: Oracle | None, hidden: np.ndarray
-    ) -> Iterator[None]:
-        """Buy batches until something ends the run; pause after each."""
-        ledger, n_rows = loop.ledger, count_rows(loop.X)
-        total = min(loop.schedule.budget, n_rows)
-        predictions: list[np.ndarray] = []
-        if len(ledger):
-            self._record_round(loop, seconds=0.0)
-            yield
-        with tqdm(
-            total=total, initial=len(ledger), unit="label", disable=not self.verbose
-        ) as bar:
-            while len(ledger) < total:
-                started = time.perf_counter()
-                if self._should_stop(loop, predictions):
-                    self.termination_condition_ = "stopping"
-                    return
-                rows = loop.ask(loop.schedule.next_size(len(ledger)))
-                if oracle is None:
-                    ledger.add(rows, hidden[rows])
-                else:
-                    buy(oracle, rows, ledger)
-                self._record_round(loop, time.perf_counter() - started)
-                bar.update(len(rows))
-                yield
-        is_spent = len(ledger) >= loop.schedule.budget
-        self.termination_condition_ = "budget" if is_spent else "pool_exhausted"
-
-    def _should_stop(self, loop: QueryLoop, predictions: list[np.ndarray]) -> bool:
-        if self.stopping is None or not len(loop.ledger):
-            return False
-        if (model := loop.query_model()) is None:
-            return False
-        n_rows, rng = count_rows(loop.X), np.random.default_rng(loop.seed)
-        watched = np.sort(rng.choice(n_rows, min(n_rows, _WATCHED_ROWS), replace=False))
-        predictions.append(model.predict(take_rows(loop.X, watched)))
-        rule = StablePredictions() if self.stopping == "stable" else self.stopping
-        return bool(rule(Progress(self.history_, model.estimator, predictions)))
-
-    def _record_round(self, loop: QueryLoop, seconds: float) -> None:
-        self.history_.append(
-            {
-                "round": len(self.history_),
-                **describe_labels(loop.ledger, loop.subgroups),
-                "seconds": seconds,
-                "note": loop.take_notes(),
-            }
-        )
-
-    def _set_labels(self, loop: QueryLoop) -> None:
-        self.labeled_indices_ = loop.ledger.rows
-        self.labels_ = loop.ledger.labels
-        self.classes_ = loop.ledger.classes
-
-    def _finish(self, loop: QueryLoop) -> None:
-        self._set_model(*fit_final_model(loop, self.balance, self.sampler), loop.subgroups)
-        last = self.history_[-1]
-        last["note"] = f"{last['note']} {loop.take_notes()}".strip()
+            learner.epsilon,
+            learner.n_jobs,
+        ),
+        Schedule.for_pool(
+            count_rows(X), learner.budget, learner.n_initial, learner.batch_size
+        ),
+        learner._balancing(),
+        StablePredictions() if learner.stopping == "stable" else learner.stopping,
+        is_warm=learner.refit == "warm",
+        seed=seed,
+    )
 
 
-def _read_y(y: Any, oracle: Oracle | None, loop: QueryLoop) -> np.ndarray:
-    """Enter what is known of `y` in the ledger, and return the labels that it holds."""
+def fitted_copy(
+    learner: ActiveLearner, run: LabelingRun, labels: Labels, *, borrow: bool = False
+) -> ActiveLearner:
+    """Return a copy of the learner that started `run`, fitted on these labels."""
+    fitted = clone_estimator(learner)
+    fitted._start_fit(run.X)
+    history = [describe_round(0, labels, run.subgroups)]
+    fitted._finish(run, labels, history, "campaign", borrow)
+    return fitted
+
+
+def _read_y(
+    y: Any, oracle: Oracle | None, run: LabelingRun
+) -> tuple[Labels, Oracle | np.ndarray]:
+    """Return the labels to start from, and the source of the others."""
     if oracle is not None and not callable(oracle):
         raise TypeError(f"oracle must be callable; got {type(oracle).__name__}.")
     if y is None:
@@ -349,11 +297,11 @@ def _read_y(y: Any, oracle: Oracle | None, loop: QueryLoop) -> np.ndarray:
                 "ActiveLearner requires y to be passed, but the target y is None. Give "
                 "a complete y for a simulation, or an oracle for real labels."
             )
-        return loop.ledger.labels
-    present, labels = read_labels(y, count_rows(loop.X))
+        return run.declared, oracle
+    present, labels = read_labels(y, run.X)
     if oracle is None and not present.all():
         raise ValueError(
-            f"y has gaps (None, NaN or NA) in {(~present).sum()} rows, and there is no "
+            f"y has gaps (missing or blank) in {(~present).sum()} rows, and there is no "
             "oracle to fill them. Pass oracle=, or label them through a Campaign."
         )
     if oracle is not None and present.all():
@@ -362,7 +310,5 @@ def _read_y(y: Any, oracle: Oracle | None, loop: QueryLoop) -> np.ndarray:
             "the oracle would get positions within a fold. Drop one of the two."
         )
     if oracle is None:
-        loop.ledger.declare(labels)
-    else:
-        loop.ledger.add(np.flatnonzero(present), labels)
-    return labels
+        return run.declared.with_classes(labels), labels
+    return run.declared.with_rows(np.flatnonzero(present), labels), oracle

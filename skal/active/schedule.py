@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Self
 
-from skal.models.rows import share_of
+from skal.data import share_of
 
 _DEFAULT_ROUNDS = 10
 

@@ -22,8 +22,8 @@ class Comparison:
     curves : DataFrame
         A row for each `learner`, `repeat` and `n_labels`, with `accuracy`,
         `worst_class_accuracy`, `worst_group_accuracy`, `worst_class_precision` (that of
-        the class with the lowest recall), `minority_share` (of the labels, in groups
-        that are smaller than the pool's average group) and any further scores. Scores
+        the class with the lowest recall), `minority_share` (the smallest group's
+        share of the labels, as in `history_`) and any further scores. Scores
         are NaN where a class had too few labels for the estimator.
     groups : DataFrame
         For each of those rows and each `group`: its `share` of the labels and its
@@ -145,4 +145,4 @@ class Comparison:
 
 def _nearest(curve: pd.Series, size: int) -> float:
     curve = curve.dropna()
-    return curve.iloc[np.abs(curve.index - size).argmin()]
+    return curve.iloc[np.abs(curve.index - size).argmin()] if len(curve) else np.nan

@@ -1,8 +1,11 @@
 """compare: the same splits and the same first labels for every learner."""
 
+import io
+import pickle
 import warnings
 from collections.abc import Mapping
 from numbers import Integral
+from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -15,12 +18,18 @@ from tqdm.auto import tqdm
 
 from skal._sklearn import check_parameters
 from skal.active import ActiveLearner
+from skal.data import (
+    Rows,
+    Subgroups,
+    TrainingSet,
+    as_rows,
+    draw_seed,
+    read_complete_labels,
+    read_subgroups,
+    share_of,
+)
 from skal.evaluation.comparison import Comparison
 from skal.evaluation.runs import Run, check_no_leak, curve_sizes, last_step
-from skal.metrics.subgroups import Subgroups, read_subgroups
-from skal.models import TrainingSet, as_rows, count_rows, draw_seed
-from skal.models.labels import read_complete_labels
-from skal.models.rows import share_of
 from skal.reducr import REDUCRSelector
 
 _TEST_SHARE = 0.4
@@ -28,13 +37,13 @@ _TEST_SHARE = 0.4
 
 def compare(
     learners: Mapping[str, Any],
-    X: Any,
+    X: Rows,
     y: Any,
     *,
     subgroups: Any = None,
     n_repeats: int = 5,
     cv: Any = None,
-    X_test: Any = None,
+    X_test: Rows = None,
     y_test: Any = None,
     subgroups_test: Any = None,
     budgets: Any = None,
@@ -106,8 +115,8 @@ def compare(
     for name, learner in learners.items():
         check_parameters(learner)
         check_no_leak(name, learner, X)
-    found = read_subgroups(subgroups, count_rows(X), X)
-    data = TrainingSet(X, read_complete_labels(y, count_rows(X)), found.codes)
+    found = read_subgroups(subgroups, X)
+    data = TrainingSet(X, read_complete_labels(y, X), found.codes)
     test, found = _read_test(X_test, y_test, subgroups_test, found)
     splits = _splits(data, test is not None, cv, n_repeats, draw_seed(rng))
 
@@ -118,9 +127,10 @@ def compare(
         sizes = _budgets(learners, budgets, n_rows)
         for name, learner in learners.items():
             key = {"learner": name, "repeat": repeat}
+            code = None if memory is None else _code_of(learner, scorers)
             tasks.append(
                 delayed(measure)(
-                    key, learner, sizes, data, test, split, found, seed, scorers
+                    key, code, learner, sizes, data, test, split, found, seed, scorers
                 )
             )
 
@@ -140,6 +150,7 @@ def compare(
 
 def _measure(
     key: dict[str, Any],
+    code: Any,  # only read by the cache
     learner: Any,
     budgets: list[int],
     data: TrainingSet,
@@ -149,9 +160,30 @@ def _measure(
 ) -> dict[str, list[dict[str, Any]]]:
     pool, test = (data, test) if test is not None else map(data.take, split)
     tables = Run(pool, test, *settings).measure(learner, budgets)
-    if "errors" in tables:  # more labels did not cure it
-        raise tables["errors"][0]["error"]
     return {name: [key | row for row in rows] for name, rows in tables.items()}
+
+
+def _code_of(*parts: Any) -> list[Any]:
+    """List the code in these objects: joblib knows functions and classes by name only."""
+    found: list[Any] = []
+
+    class Collector(pickle.Pickler):
+        def reducer_override(self, value: Any) -> Any:
+            if not isinstance(value, FunctionType | type):
+                return NotImplemented
+            members = vars(value).values() if isinstance(value, type) else [value]
+            found.extend(
+                _describe(f.__code__) for f in members if isinstance(f, FunctionType)
+            )
+            return NotImplemented
+
+    Collector(io.BytesIO()).dump(parts)
+    return found
+
+
+def _describe(code: CodeType) -> list[Any]:
+    constants = [_describe(c) if isinstance(c, CodeType) else c for c in code.co_consts]
+    return [code.co_code, code.co_names, constants]
 
 
 def _join(finished: list[dict[str, Any]], names: list[str]) -> Comparison:
@@ -169,7 +201,7 @@ def _join(finished: list[dict[str, Any]], names: list[str]) -> Comparison:
 
 
 def _read_test(
-    X: Any, y: Any, subgroups: Any, known: Subgroups
+    X: Rows, y: Any, subgroups: Any, known: Subgroups
 ) -> tuple[TrainingSet | None, Subgroups]:
     """Return the user's test set, and the subgroups with any that only it has."""
     if X is None:
@@ -177,10 +209,9 @@ def _read_test(
             raise ValueError("y_test and subgroups_test need X_test.")
         return None, known
     X = as_rows(X)
-    found = known.read_more(subgroups, count_rows(X), X, "test")
+    found = known.read_more(subgroups, X, "test")
     names = list(dict.fromkeys([*known.names, *found.names]))
-    codes = np.array([names.index(name) for name in found.names])[found.codes]
-    test = TrainingSet(X, read_complete_labels(y, count_rows(X), "y_test"), codes)
+    test = TrainingSet(X, read_complete_labels(y, X, "y_test"), found.codes_among(names))
     return test, Subgroups(known.codes, names, known.columns)
 
 

@@ -1,7 +1,8 @@
 """Run one learner on one split, and measure each point of its curve."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,16 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline, make_pipeline
 
 from skal.active import ActiveLearner
+from skal.active.learner import fitted_copy, start_run
 from skal.active.schedule import Schedule
+from skal.data import Cells, Estimator, Rows, Subgroups, TrainingSet, distinct, seeded_clone
+from skal.data.groups import smallest_share
 from skal.metrics import subgroup_report
-from skal.metrics.subgroups import Subgroups
-from skal.models import Model, TrainingSet, more_labels_may_cure, seeded_clone
+from skal.models import ClassifierAdapter, adapt, attempt_fit
+from skal.models.checks import check_pool
 from skal.reducr import REDUCRSelector
 
-Rows = list[dict[str, Any]]
+Table = list[dict[str, Any]]
 
 
 @dataclass
@@ -28,9 +32,10 @@ class Run:
     subgroups: Subgroups
     seed: int
     scorers: dict[str, Any]
-    tables: dict[str, Rows] = field(default_factory=dict)
+    tables: dict[str, Table] = field(default_factory=dict)
+    last_failure: str = ""
 
-    def measure(self, learner: Any, budgets: list[int]) -> dict[str, Rows]:
+    def measure(self, learner: Estimator, budgets: list[int]) -> dict[str, Table]:
         """Return rows for the tables `curves`, `groups` and `weights`."""
         self.tables = {"curves": [], "groups": [], "weights": []}
         order = np.random.default_rng(self.seed).permutation(len(self.pool.y))
@@ -39,25 +44,33 @@ class Run:
             points = self._active(learner, order)
         elif (
             isinstance(last_step(learner), REDUCRSelector)
-            and not Model(learner, 0).resamples
+            and not adapt(learner, 0).preprocessing.resamples
         ):
             points = self._selected(learner)
         else:
             points = self._passive(learner, order, budgets)
         for rows, fitted in points:
             self._score(rows, fitted)
+        if fitted is None:
+            raise ValueError(f"The largest budget is still too small: {self.last_failure}")
         return self.tables
 
-    def _active(self, learner: Any, order: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
+    def _active(
+        self, learner: Estimator, order: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, Any]]:
         steps, X, subgroups = self._before_last_step(learner)
         active = last_step(learner)
         first = order[: first_size(active, len(order))]
-        for rows, fit in active._stages(X, self.pool.y, subgroups, first):
-            fitted = self._try_fit(fit, rows)
+        run, y = start_run(active, X, subgroups), self.pool.y
+        for labels in run.rounds(
+            run.declared.with_classes(y).with_rows(first, y[first]), y
+        ):
+            fit, rows = partial(fitted_copy, active, run, labels, borrow=True), labels.rows
+            fitted = self._try_fit(fit, run.model, run.pool, rows)
             has_steps = steps and isinstance(fitted, ActiveLearner)
             yield rows, make_pipeline(*steps, fitted) if has_steps else fitted
 
-    def _selected(self, learner: Any) -> Iterator[tuple[np.ndarray, Any]]:
+    def _selected(self, learner: Estimator) -> Iterator[tuple[np.ndarray, Any]]:
         steps, X, subgroups = self._before_last_step(learner)
         selector = last_step(learner).fit(X, self.pool.y, subgroups=subgroups)
         self.tables["weights"] = [
@@ -71,14 +84,15 @@ class Run:
         )
 
     def _passive(
-        self, learner: Any, order: np.ndarray, budgets: list[int]
+        self, learner: Estimator, order: np.ndarray, budgets: list[int]
     ) -> Iterator[tuple[np.ndarray, Any]]:
         for size in budgets:
             rows = np.sort(order[:size])
             data, model = self.pool.take(rows), seeded_clone(learner, self.seed)
-            yield rows, self._try_fit(lambda m=model, d=data: m.fit(d.X, d.y), rows)
+            fit = partial(model.fit, data.X, data.y)
+            yield rows, self._try_fit(fit, adapt(learner, 0), self.pool.X, rows)
 
-    def _before_last_step(self, learner: Any) -> tuple[list[Any], Any, Any]:
+    def _before_last_step(self, learner: Estimator) -> tuple[list[Any], Any, Any]:
         """Fit a Pipeline's first steps; return them, their output, and its subgroups."""
         if not isinstance(learner, Pipeline) or len(learner) == 1:
             steps, X = [], self.pool.X
@@ -87,41 +101,44 @@ class Run:
             is_active = isinstance(learner[-1], ActiveLearner)
             X = front.fit_transform(self.pool.X, None if is_active else self.pool.y)
             steps = [FrozenEstimator(front)]
-        if self.subgroups.columns is not None and not steps:
+        # After earlier steps, only own thresholds need the columns to be still there.
+        reads_columns = not steps or last_step(learner).balance == "per_group"
+        if self.subgroups.columns is not None and reads_columns:
             return steps, X, self.subgroups.columns
         names = np.array([_title(name) for name in self.subgroups.names])
         return steps, X, names[self.pool.subgroups] if len(names) > 1 else None
 
-    def _try_fit(self, fit: Any, rows: np.ndarray) -> Any:
+    def _try_fit(
+        self,
+        fit: Callable[[], Estimator],
+        model: ClassifierAdapter,
+        X: Rows,
+        rows: np.ndarray,
+    ) -> Estimator:
         """Return the fit; a constant for one class; or None if it needs more labels."""
-        labels = self.pool.y[rows]
-        counts = np.unique(labels, return_counts=True)[1]
-        try:
-            return fit()
-        except ValueError as error:
-            if len(counts) == 1:
-                return DummyClassifier().fit(labels, labels)
-            if not more_labels_may_cure(error, counts):
-                raise
-            self.tables["errors"] = [{"error": error}]
-            return None
+        fitted, self.last_failure = attempt_fit(fit, model, X, rows)
+        if fitted is None and len(distinct(labels := self.pool.y[rows])) == 1:
+            return DummyClassifier().fit(labels, labels)
+        return fitted
 
-    def _score(self, rows: np.ndarray, fitted: Any) -> None:
-        pool, test, n_subgroups = self.pool, self.test, len(self.subgroups.names)
-        classes, codes = np.unique(pool.y, return_inverse=True)
-        cells = codes * n_subgroups + pool.subgroups
-        sizes = np.bincount(cells, minlength=len(classes) * n_subgroups)
-        counts = np.bincount(cells[rows], minlength=len(sizes))
-        is_minority = sizes < sizes[sizes > 0].mean()
-        point = {
-            "n_labels": len(rows),
-            "minority_share": counts[is_minority].sum() / len(rows),
-        }
+    @cached_property
+    def _cells(self) -> Cells:
+        return Cells(distinct(self.pool.y), self.subgroups.names)
+
+    @cached_property
+    def _occupied(self) -> np.ndarray:
+        return np.flatnonzero(self._cells.count(self.pool.y, self.pool.subgroups))
+
+    def _score(self, rows: np.ndarray, fitted: Estimator) -> None:
+        test, counts = (
+            self.test,
+            self._cells.count(self.pool.y[rows], self.pool.subgroups[rows]),
+        )
+        point = {"n_labels": len(rows), "minority_share": smallest_share(counts)}
         self.tables["curves"].append(point)
         if fitted is None:
             return
 
-        self.tables.pop("errors", None)
         predicted = fitted.predict(test.X)
         by_class = subgroup_report(test.y, predicted).fillna({"precision": 0})
         by_group = subgroup_report(test.y, predicted, test.subgroups)
@@ -136,17 +153,18 @@ class Run:
         for metric, scorer in self.scorers.items():
             point[metric] = scorer(fitted, test.X, test.y) if has_all_classes else np.nan
         recalls = by_group.set_index(["class", "subgroup"]).recall.to_dict()
-        for cell in np.flatnonzero(sizes):
-            label, subgroup = classes[cell // n_subgroups], cell % n_subgroups
-            name = (label, self.subgroups.names[subgroup]) if n_subgroups > 1 else label
-            entry = {"group": _title(name), "share": counts[cell] / len(rows)}
+        names = self._cells.names
+        for cell in self._occupied:
+            code, subgroup = np.unravel_index(cell, counts.shape)
+            label = self._cells.classes[code]
+            entry = {"group": _title(names[cell]), "share": counts.flat[cell] / len(rows)}
             accuracy = recalls.get((label, subgroup), np.nan)
             self.tables["groups"].append(
                 {"n_labels": len(rows), **entry, "accuracy": accuracy}
             )
 
 
-def last_step(learner: Any) -> Any:
+def last_step(learner: Estimator) -> Any:
     """Return the estimator at the end of a Pipeline, or the learner itself."""
     return learner[-1] if isinstance(learner, Pipeline) else learner
 
@@ -167,12 +185,13 @@ def curve_sizes(learner: ActiveLearner, n_rows: int) -> list[int]:
     return sizes[1:]
 
 
-def check_no_leak(name: str, learner: Any, X: Any) -> None:
+def check_no_leak(name: str, learner: Estimator, X: Any) -> None:
     """Refuse a learner that would see labels which it has not bought."""
     if isinstance(last_step(learner), ActiveLearner):
-        model = Model(learner, seed=0)
-        if not (leaks := model.resamples or model.has_supervised_step) and model.steps:
-            model.check_input(X)
+        model = adapt(learner, seed=0)
+        front = model.preprocessing
+        if not (leaks := front.resamples or front.needs_labels) and front.steps:
+            check_pool(model, X)
             leaks = model.fit_unlabeled(X) is None
     else:
         leaks = any(

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import betaincinv
-from sklearn.utils import check_consistent_length, column_or_1d
+from sklearn.utils import check_consistent_length
 from sklearn.utils.multiclass import unique_labels
 
-from skal.metrics.subgroups import read_subgroups
+from skal.data import Cells, distinct, read_complete_labels, read_subgroups
 
 
 def worst_class_accuracy(
@@ -71,9 +71,9 @@ def worst_group_accuracy(
     >>> worst_group_accuracy([0, 0, 1, 1], [0, 0, 1, 0], ["f", "m", "f", "m"])
     0.0
     """
-    cells = _count_cells(y_true, y_pred, subgroups, sample_weight)
-    present = cells.support > 0
-    return float(np.min(cells.correct[present] / cells.support[present]))
+    counts = _count_outcomes(y_true, y_pred, subgroups, sample_weight)
+    present = counts.support > 0
+    return float(np.min(counts.correct[present] / counts.support[present]))
 
 
 def subgroup_report(
@@ -115,67 +115,49 @@ def subgroup_report(
     """
     if not 0 < confidence < 1:
         raise ValueError(f"confidence must lie between 0 and 1; got {confidence}.")
-    cells = _count_cells(y_true, y_pred, subgroups, None)
+    counts = _count_outcomes(y_true, y_pred, subgroups, None)
+    cells = counts.cells
     report = pd.DataFrame(
         {
             "class": np.repeat(cells.classes, len(cells.subgroups)),
             "subgroup": cells.subgroups * len(cells.classes),
-            "support": cells.support,
-            **_rate_columns("recall", cells.correct, cells.support, confidence),
-            **_rate_columns("precision", cells.correct, cells.predicted, confidence),
+            "support": counts.support,
+            **_rate_columns("recall", counts.correct, counts.support, confidence),
+            **_rate_columns("precision", counts.correct, counts.predicted, confidence),
         }
     )
     return report.drop(columns="subgroup") if subgroups is None else report
 
 
 @dataclass(frozen=True)
-class _Cells:
+class _Outcomes:
     """Counts for each cell, class by class."""
 
-    classes: np.ndarray
-    subgroups: list[Any]
+    cells: Cells
     support: np.ndarray
     predicted: np.ndarray
     correct: np.ndarray
 
 
-def _count_cells(y_true: Any, y_pred: Any, subgroups: Any, weights: Any) -> _Cells:
+def _count_outcomes(y_true: Any, y_pred: Any, subgroups: Any, weights: Any) -> _Outcomes:
     check_consistent_length(y_true, y_pred, weights)
-    y_true, y_pred = _as_labels(y_true, "y_true"), _as_labels(y_pred, "y_pred")
+    if len(y_true) == 0:
+        raise ValueError("y_true has no rows.")
     if isinstance(subgroups, str):
         raise ValueError(
             f"A metric sees no X: pass the values, as subgroups=X[{subgroups!r}]."
         )
-    groups = read_subgroups(subgroups, len(y_true))
-    classes = unique_labels(pd.unique(y_true), pd.unique(y_pred))
-    class_index, width = pd.Index(classes), len(groups.names)
-    true_cell = class_index.get_indexer(y_true.astype(classes.dtype)) * width
-    predicted_cell = class_index.get_indexer(y_pred.astype(classes.dtype)) * width
-
-    def count(cell: np.ndarray, row_weights: Any) -> np.ndarray:
-        return np.bincount(cell + groups.codes, row_weights, len(classes) * width)
-
-    hits = (true_cell == predicted_cell) * (1 if weights is None else np.asarray(weights))
-    return _Cells(
-        classes,
-        groups.names,
-        support=count(true_cell, weights),
-        predicted=count(predicted_cell, weights),
-        correct=count(true_cell, hits),
+    true = read_complete_labels(y_true, y_true, "y_true")
+    predicted = read_complete_labels(y_pred, true, "y_pred")
+    groups = read_subgroups(subgroups, true, by_name=False)
+    cells = Cells(unique_labels(distinct(true), distinct(predicted)), groups.names)
+    hits = (true == predicted) * (1 if weights is None else np.asarray(weights))
+    return _Outcomes(
+        cells,
+        support=cells.count(true, groups.codes, weights).ravel(),
+        predicted=cells.count(predicted, groups.codes, weights).ravel(),
+        correct=cells.count(true, groups.codes, hits).ravel(),
     )
-
-
-def _as_labels(y: Any, name: str) -> np.ndarray:
-    if len(y) == 0:
-        raise ValueError(f"{name} has no rows.")
-    labels = column_or_1d(
-        np.asarray(y, dtype=object if isinstance(y, list) else None), input_name=name
-    )
-    if pd.isna(labels).any():
-        raise ValueError(f"{name} has missing labels; score only the labelled rows.")
-    if labels.dtype == object and not isinstance(labels[0], str):
-        return np.array(labels.tolist())
-    return labels
 
 
 def _rate_columns(

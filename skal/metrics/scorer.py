@@ -7,8 +7,8 @@ from typing import Any
 from sklearn import get_config
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from skal.data.groups import as_column_keys, read_subgroups
 from skal.metrics.accuracy import worst_group_accuracy
-from skal.metrics.subgroups import as_column_keys, read_subgroups
 
 
 def make_worst_group_scorer(subgroups: Any = None) -> "WorstGroupScorer":
@@ -69,9 +69,7 @@ class WorstGroupScorer:
                 "The scorer needs subgroups from exactly one source: the columns that "
                 "it was made with, or the `subgroups` metadata."
             )
-        groups = read_subgroups(
-            self.columns or subgroups, len(y), X, by_name=bool(self.columns)
-        )
+        groups = read_subgroups(self.columns or subgroups, X, by_name=bool(self.columns))
         return worst_group_accuracy(y, estimator.predict(X), groups.codes)
 
     def get_metadata_routing(self) -> MetadataRequest:

@@ -1,38 +1,22 @@
-"""Training rows, and how imbalanced-learn's samplers change them."""
-
-from dataclasses import dataclass
-from typing import Any, Self
+"""How imbalanced-learn's samplers change training rows."""
 
 import numpy as np
 from sklearn.metrics import pairwise_distances_argmin
 from sklearn.preprocessing import OrdinalEncoder
 from sklearn.utils import get_tags
 
-from skal.models.rows import as_matrix, as_rows, take_rows
+from skal.data import Estimator, Rows, TrainingSet
+from skal.data.rows import as_matrix
 
 
-@dataclass(frozen=True)
-class TrainingSet:
-    """Rows, with the label and the subgroup code of each."""
-
-    X: Any
-    y: np.ndarray
-    subgroups: np.ndarray
-
-    def take(self, rows: np.ndarray) -> Self:
-        """Return the rows at these positions."""
-        X = take_rows(as_rows(self.X), rows)
-        return type(self)(X, self.y[rows], self.subgroups[rows])
-
-
-def reads_raw_rows(sampler: Any) -> bool:
+def reads_raw_rows(sampler: Estimator) -> bool:
     """Tell whether a sampler is made for categories, and so goes before any encoding."""
     from imblearn.over_sampling import SMOTEN, SMOTENC
 
     return isinstance(sampler, SMOTEN | SMOTENC)
 
 
-def resample(sampler: Any, data: TrainingSet) -> TrainingSet:
+def resample(sampler: Estimator, data: TrainingSet) -> TrainingSet:
     """Apply a sampler so that subgroups follow the rows that it keeps or makes."""
     if _ignores_features(sampler):
         positions, _ = sampler.fit_resample(np.arange(len(data.y))[:, None], data.y)
@@ -50,7 +34,7 @@ def resample(sampler: Any, data: TrainingSet) -> TrainingSet:
     return TrainingSet(X.reshape(-1, *row_shape) if is_image else X, y, subgroups)
 
 
-def _ignores_features(sampler: Any) -> bool:
+def _ignores_features(sampler: Estimator) -> bool:
     # Imported here because importing imbalanced-learn patches scikit-learn's routing.
     from imblearn.over_sampling import RandomOverSampler
     from imblearn.under_sampling import RandomUnderSampler
@@ -61,7 +45,7 @@ def _ignores_features(sampler: Any) -> bool:
 
 
 def _inherit_subgroups(
-    sampler: Any, real: Any, data: TrainingSet, made: Any, y: np.ndarray
+    sampler: Estimator, real: Rows, data: TrainingSet, made: Rows, y: np.ndarray
 ) -> np.ndarray:
     """Give each resampled row the subgroup of the nearest real row of its class."""
     subgroups = np.full(len(y), data.subgroups[0])

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from skal.models.selection import Selection
 from skal.nets.images import ImageSet
 from skal.nets.runtime import gumbel
+from skal.nets.selection import Selection
 from skal.nets.step import Batch
 
 _PADDING = 1 / 8

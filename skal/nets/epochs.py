@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from skorch import NeuralNet
 
-from skal.models.selection import Selection
+from skal.nets.selection import Selection
 
 _MIN_AVERAGING_RATE = 0.1
 _AVERAGED_SHARE = 0.2

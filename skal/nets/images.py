@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 
-from skal.models.rows import RowView, count_rows, is_lazy, spread_positions
+from skal.data.rows import RowView, count_rows, is_lazy, spread_positions
 from skal.nets.inputs import input_of
 
 PHOTO_SIZE = 224

@@ -12,7 +12,7 @@ from skorch import NeuralNet
 from skorch.dataset import Dataset
 from torch.utils.data import DataLoader
 
-from skal.models.rows import count_rows, is_lazy, take_rows
+from skal.data.rows import count_rows, is_lazy, take_rows
 
 _ORDERING_OPTIONS = ("shuffle", "sampler", "batch_sampler", "drop_last")
 

@@ -12,14 +12,14 @@ from sklearn.utils.validation import check_array
 from skorch import NeuralNetClassifier
 
 from skal._sklearn import Interval, InvalidParameterError, StrOptions, check_constraints
-from skal.models import draw_seed
-from skal.models.labels import distinct, read_complete_labels
-from skal.models.selection import Selection
+from skal.data import draw_seed
+from skal.data.labels import distinct, read_complete_labels
 from skal.nets.backbone import ImageFormat, ResNet
 from skal.nets.batches import Examples, ScoringBatches, TrainingBatches
 from skal.nets.fitting import TrainingRun
 from skal.nets.images import PHOTO_SIZE, ImageSet
 from skal.nets.runtime import resolve_device, seeded
+from skal.nets.selection import Selection
 
 #: For each way to train: the peak rate, the epochs, and the fewest steps.
 _RECIPES = {
@@ -218,9 +218,7 @@ class ResNetClassifier(NeuralNetClassifier):
             )
             if sample_weight.shape != rows.shape or not sample_weight.any():
                 raise ValueError("sample_weight must have an entry an image, not all zero.")
-        return Examples(
-            images, rows, read_complete_labels(y, len(rows)), sample_weight, selection
-        )
+        return Examples(images, rows, read_complete_labels(y, X), sample_weight, selection)
 
     def initialize_for(self, images: ImageSet, labels: Any) -> None:
         """Build the module that suits these images and labels."""

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from skal.models.selection import Selection
 from skal.nets.outputs import weighted_loss
+from skal.nets.selection import Selection
 
 _WARM_UP_STEPS = 3
 

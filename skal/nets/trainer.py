@@ -10,11 +10,11 @@ from skorch import NeuralNet
 from skorch.utils import multi_indexing
 from torch.utils.data import DataLoader, Subset
 
-from skal.models.selection import Selection
 from skal.nets.epochs import EpochKeeper
 from skal.nets.inputs import batch_size_of, cast, ordered_batches
 from skal.nets.outputs import first_output, has_stock_loss, probabilities, weighted_loss
 from skal.nets.runtime import gumbel, is_from_user
+from skal.nets.selection import Selection
 
 
 class Trainer:

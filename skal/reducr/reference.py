@@ -1,15 +1,18 @@
 """Models fitted on the holdout, whose losses say what can be learnt from a row."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 from scipy.special import log_softmax
 from sklearn.utils.parallel import Parallel, delayed
 
-from skal.balance import training_weights, underfits
-from skal.balance.calibration import Calibration
-from skal.balance.offsets import sum_by
-from skal.models import Model, TrainingSet, check_memory, draw_seed, more_labels_may_cure
+from skal.data import TrainingSet, check_memory, distinct, draw_seed, sum_by
+from skal.decision.calibration import Calibration
+from skal.decision.tuning import underfits
+from skal.decision.weights import group_weights
+from skal.models import ClassifierAdapter, attempt_fit
+from skal.models.adapter import Weigher
 from skal.reducr.priorities import Priorities
 
 _MIN_PROBA = 1e-12
@@ -19,83 +22,151 @@ _MAX_CALIBRATION_ROWS = 20_000
 
 
 @dataclass
-class References:
-    """The reference models of a rule; `kind` is `Rule.reference`, or "shifted"."""
+class Reference:
+    """One plain model, as RHO-Loss has. Subclasses weigh its rows or change its losses."""
 
-    template: Model
-    kind: str | None
+    template: ClassifierAdapter
     priorities: Priorities
-    gamma: float
     n_jobs: int | None
-    models: list[Model] = field(default_factory=list)
-    _own_error: float = 1.0
+    models: list[ClassifierAdapter] = field(default_factory=list, init=False)
 
-    def fit(
-        self, holdout: TrainingSet, rng: np.random.Generator, *, is_given: bool = False
-    ) -> None:
-        """Fit anew. A holdout too small for that leaves no model, and every loss 0."""
-        self.models = [self.template] if self.template.is_frozen else []
-        if self.kind is None or self.models or len(np.unique(holdout.y)) < 2:
-            return
+    @property
+    def width(self) -> int:
+        """The number of losses for each row."""
+        return 1
+
+    def fit(self, holdout: TrainingSet, rng: np.random.Generator, is_given: bool) -> str:
+        """Fit anew. A holdout too small for that leaves every loss 0, and a note."""
+        if len(distinct(holdout.y)) < 2 and not self.template.is_fitted:
+            self.models = []
+            return "No reference model yet: the holdout has one class."
         holdout = replace(holdout, X=self.template.open_pool(holdout.X))
-        groups = range(len(self.priorities)) if self.kind == "experts" else [None]
-        try:
-            self.models = Parallel(self.n_jobs if len(groups) > 1 else None)(
-                delayed(self._fit_one)(holdout, group, draw_seed(rng)) for group in groups
+        fits = [
+            delayed(self.template.fresh(draw_seed(rng), self.priorities.classes).fit)(
+                holdout, weigh=weigh
             )
-        except ValueError as error:
-            if not more_labels_may_cure(error, np.unique(holdout.y, return_counts=True)[1]):
-                raise
-        # Beside a cleaner X_val, wrong labels would make any model look like a memoriser.
-        self._own_error = 1.0
-        if self.kind == "balanced" and self.models and not is_given:
-            self._own_error = _mean_class_error(
-                holdout.y, self.models[0].predict(holdout.X)
-            )
+            for weigh in self._weighers()
+        ]
+        fit_all = partial(Parallel(self.n_jobs if len(fits) > 1 else None), fits)
+        models, cause = attempt_fit(
+            fit_all, self.template, holdout.X, np.arange(len(holdout.y))
+        )
+        self.models = models or []
+        return "" if models else f"No reference model yet: {cause}"
 
     def losses(self, data: TrainingSet, rows: np.ndarray) -> np.ndarray:
-        """Return the losses on some rows: a column for each expert, or else one."""
-        width = len(self.priorities) if self.kind in ("experts", "shifted") else 1
-        check_memory(8 * len(rows) * width, f"The losses of {width} experts on each row")
-        if self.kind is None or not self.models:
-            return np.zeros((len(rows), width), dtype=np.float32)
-        X = self.template.open_pool(data.X)
-        labelled = TrainingSet(None, data.y[rows], data.subgroups[rows])
-        columns = [
-            self._losses(model, model.scores_of(X, rows, self.n_jobs), labelled)
-            for model in self.models
-        ]
+        """Return the losses on some rows, `width` to a row."""
+        check_memory(
+            8 * len(rows) * self.width, f"The losses of {self.width} experts on each row"
+        )
+        if not (self.models and len(rows)):
+            return np.zeros((len(rows), self.width), dtype=np.float32)
+        X, y, columns = self.template.open_pool(data.X), data.y[rows], []
+        for model in self.models:
+            is_known = np.isin(y, model.classes)
+            codes = np.where(is_known, np.searchsorted(model.classes, y), 0)
+            scores = model.scores_of(X, rows, self.n_jobs)
+            # A class that is new to the reference counts as learnable.
+            columns.append(
+                self._losses(model, scores, codes, data.subgroups[rows]) * is_known[:, None]
+            )
         return np.hstack(columns, dtype=np.float32)
 
-    def _fit_one(self, holdout: TrainingSet, group: int | None, seed: int) -> Model:
-        model = self.template.fresh(seed, self.priorities.classes)
-        data, weights = model.prepare(holdout), None
-        if group is not None:
-            weights = 1.0 + self.gamma * (self.priorities.groups(data) == group)
-            weights /= weights.mean()
-        elif self.kind == "balanced":
-            weights = training_weights(model, data, "reweight")
-        return model.fit_head(data, weights)
+    def _weighers(self) -> list[Weigher | None]:
+        """Return how each of the models weighs the holdout."""
+        return [None]
 
-    def _losses(self, model: Model, scores: np.ndarray, rows: TrainingSet) -> np.ndarray:
-        head = model.head
-        is_known = np.isin(rows.y, head.classes)
-        codes = np.where(is_known, np.searchsorted(head.classes, rows.y), 0)
-        if self.kind == "balanced":
-            proba = _balanced_proba(model, scores, codes, rows.subgroups)
-        else:
-            proba = head.as_proba(scores)
-        loss = own_loss(proba, codes)[:, None]
-        if self.kind == "balanced":
-            new_error = _mean_class_error(codes, scores.argmax(axis=1))
-            loss *= 1 if underfits(self._own_error, new_error) else _MEMORISER_TRUST
-        elif self.kind == "shifted":
-            # Weighting a group by 1 + gamma multiplies its odds by as much.
-            parents = self.priorities.parents[self.priorities.codes(head.classes)]
-            members = np.eye(len(self.priorities), dtype=np.float32)[parents]
-            loss = loss + np.log1p(self.gamma * proba @ members)
-            loss -= np.log1p(self.gamma) * members[codes]
-        return loss * is_known[:, None]  # a class new to the reference counts as learnable
+    def _losses(
+        self,
+        model: ClassifierAdapter,
+        scores: np.ndarray,
+        codes: np.ndarray,
+        subgroups: np.ndarray,
+    ) -> np.ndarray:
+        return own_loss(model.as_proba(scores, model.classes), codes)[:, None]
+
+
+@dataclass
+class FittedExperts(Reference):
+    """A model for each group, which counts that group's rows 1 + gamma times."""
+
+    gamma: float
+
+    @property
+    def width(self) -> int:
+        """The number of groups."""
+        return len(self.priorities)
+
+    def _weighers(self) -> list[Weigher | None]:
+        return [partial(self._favour, group) for group in range(self.width)]
+
+    def _favour(self, group: int, data: TrainingSet) -> np.ndarray:
+        weights = 1.0 + self.gamma * (self.priorities.groups(data) == group)
+        return weights / weights.mean()
+
+
+class ShiftedExperts(FittedExperts):
+    """One model that stands in for all experts.
+
+    Weighting group g by 1 + γ multiplies its odds by as much, so expert g's loss is
+    loss + log(1 + γ · p(g | x)) − log(1 + γ) · [y is in g].
+    """
+
+    def _weighers(self) -> list[Weigher | None]:
+        return [None]
+
+    def _losses(
+        self,
+        model: ClassifierAdapter,
+        scores: np.ndarray,
+        codes: np.ndarray,
+        subgroups: np.ndarray,
+    ) -> np.ndarray:
+        proba = model.as_proba(scores, model.classes)
+        members = np.eye(self.width, dtype=np.float32)[
+            self.priorities.parents_of(model.classes)
+        ]
+        shift = (
+            np.log1p(self.gamma * proba @ members) - np.log1p(self.gamma) * members[codes]
+        )
+        return own_loss(proba, codes)[:, None] + shift
+
+
+class BalancedReference(Reference):
+    """One model that gives every group the same say, calibrated on the candidates."""
+
+    _training_error = 1.0
+
+    def fit(self, holdout: TrainingSet, rng: np.random.Generator, is_given: bool) -> str:
+        """Fit anew, and note how well the model knows its own rows."""
+        note, self._training_error = super().fit(holdout, rng, is_given), 1.0
+        # Beside a cleaner X_val, wrong labels would make any model look like a memoriser.
+        if self.models and not (is_given or self.template.is_frozen):
+            predicted = self.models[0].predict(self.template.open_pool(holdout.X))
+            self._training_error = _mean_class_error(holdout.y, predicted)
+        return note
+
+    def _weighers(self) -> list[Weigher | None]:
+        return [partial(group_weights, keep_class_totals=self.template.balances_classes)]
+
+    def _losses(
+        self,
+        model: ClassifierAdapter,
+        scores: np.ndarray,
+        codes: np.ndarray,
+        subgroups: np.ndarray,
+    ) -> np.ndarray:
+        one_hot = np.eye(scores.shape[1])[codes[:_MAX_CALIBRATION_ROWS]]
+        calibration = Calibration.fit(
+            scores[: len(one_hot)], one_hot, is_proba=model.has_proba
+        )
+        log_proba = log_softmax(calibration.logits(scores), axis=1)
+        # Dividing by each cell's expected size evens out the classes within a subgroup.
+        sizes = sum_by(subgroups, np.exp(log_proba)) + 1
+        balanced = np.exp(log_softmax(log_proba - np.log(sizes)[subgroups], axis=1))
+        test_error = _mean_class_error(codes, scores.argmax(axis=1))
+        trust = 1 if underfits(self._training_error, test_error) else _MEMORISER_TRUST
+        return trust * own_loss(balanced, codes)[:, None]
 
 
 def own_loss(proba: np.ndarray, codes: np.ndarray) -> np.ndarray:
@@ -106,16 +177,3 @@ def own_loss(proba: np.ndarray, codes: np.ndarray) -> np.ndarray:
 def _mean_class_error(true: np.ndarray, predicted: np.ndarray) -> float:
     _, codes, counts = np.unique(true, return_inverse=True, return_counts=True)
     return float(np.mean(np.bincount(codes, true != predicted) / counts))
-
-
-def _balanced_proba(
-    model: Model, scores: np.ndarray, codes: np.ndarray, subgroups: np.ndarray
-) -> np.ndarray:
-    """Calibrate on the candidates, which are new to the model, and even out the classes."""
-    one_hot = np.eye(scores.shape[1])[codes[:_MAX_CALIBRATION_ROWS]]
-    calibration = Calibration.fit(
-        scores[: len(one_hot)], one_hot, is_proba=model.head.has_proba
-    )
-    log_proba = log_softmax(calibration.logits(scores), axis=1)
-    totals = sum_by(subgroups, np.exp(log_proba))
-    return np.exp(log_softmax(log_proba - np.log(totals + 1)[subgroups], axis=1))

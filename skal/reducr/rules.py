@@ -9,7 +9,9 @@ import numpy as np
 
 #: The paper's η times the rows that its CIFAR-10 run selects.
 _TOTAL_STEP = 44.0
+#: The selection pressure of Loshchilov and Hutter, as in the paper's baseline.
 _LOSS_PRESSURE = 100
+#: A row that the reference gets wrong keeps this much of a chance.
 _MIN_AGREEMENT = 0.01
 
 
@@ -24,19 +26,15 @@ class Review:
 class Rule:
     """Keep a uniform sample of each large batch; other rules score its rows."""
 
-    #: The reference losses that `tabulate` gets: None, "plain", "experts" or "balanced".
-    reference: str | None = None
     #: Whether the rule looks at the model, so that the model must train as it goes.
     is_adaptive = False
     #: Whether it reads the model's loss on each candidate.
     reads_loss = False
 
-    def __init__(self, n_groups: int, n_classes: int, eta: float | str) -> None:
-        self.eta = eta
+    def __init__(self, n_groups: int) -> None:
         self.n_planned = 0
-        # The paper's A and Λ; an untrained model's loss is log(n_classes).
+        #: The paper's A: what each group has been given. It stays 0 unless a rule weighs.
         self.credit: Any = np.zeros(n_groups)
-        self.holdout_loss: Any = np.full(n_groups, math.log(n_classes))
 
     @property
     def xp(self) -> Any:
@@ -46,16 +44,11 @@ class Rule:
     def begin(self, n_selected: int, xp: Any = np, device: Any = "cpu") -> None:
         """Plan for this many more selections, with the state in arrays of module `xp`."""
         self.n_planned += n_selected
-        self.credit, self.holdout_loss = (
-            xp.asarray(state.tolist(), dtype=xp.float64, device=device)
-            for state in (self.credit, self.holdout_loss)
-        )
+        self.credit = _moved(self.credit, xp, device)
 
     def weights(self) -> Any:
         """Return the priority of each group."""
-        eta = _TOTAL_STEP / max(1, self.n_planned) if self.eta == "auto" else self.eta
-        odds = self.xp.exp(eta * (self.credit.min() - self.credit))
-        return odds / odds.sum()
+        return self.xp.ones_like(self.credit) / len(self.credit)
 
     def tabulate(self, reference_loss: np.ndarray, groups: np.ndarray) -> np.ndarray:
         """Return what `choose` needs to know about each candidate, a row each."""
@@ -71,8 +64,6 @@ class Rule:
 
     def observe(self, review: Review, n_selected: int) -> None:
         """Take in the model's state on the holdout, after this many selections."""
-        # In place, so that a captured step sees it.
-        self.holdout_loss[:] = self.xp.asarray(review.loss, device=self.credit.device)
 
 
 class Balanced(Rule):
@@ -101,7 +92,6 @@ class TrainLoss(Rule):
 class RhoLoss(Rule):
     """Take the rows that a holdout model fits far better (Mindermann et al., 2022)."""
 
-    reference = "plain"
     is_adaptive = reads_loss = True
 
     def score(self, loss: Any, table: Any, noise: Any) -> Any:
@@ -109,11 +99,40 @@ class RhoLoss(Rule):
         return loss - table[:, 0]
 
 
-class Reducr(Rule):
+class WeightingRule(Rule):
+    """Base of the rules that give each group the weight softmax(−eta × credit)."""
+
+    is_adaptive = True
+
+    def __init__(self, n_groups: int, eta: float | str) -> None:
+        super().__init__(n_groups)
+        self.eta = eta
+
+    def weights(self) -> Any:
+        """Return the priority of each group."""
+        eta = _TOTAL_STEP / max(1, self.n_planned) if self.eta == "auto" else self.eta
+        odds = self.xp.exp(eta * (self.credit.min() - self.credit))
+        return odds / odds.sum()
+
+
+class Reducr(WeightingRule):
     """Take the rows that weak groups' experts fit far better (Bankes et al., 2024)."""
 
-    reference = "experts"
-    is_adaptive = reads_loss = True
+    reads_loss = True
+
+    def __init__(self, n_groups: int, n_classes: int, eta: float | str) -> None:
+        super().__init__(n_groups, eta)
+        #: The paper's Λ; an untrained model's loss is log(n_classes).
+        self.holdout_loss: Any = np.full(n_groups, math.log(n_classes))
+
+    def begin(self, n_selected: int, xp: Any = np, device: Any = "cpu") -> None:
+        """Move the holdout's losses along with the credit."""
+        super().begin(n_selected, xp, device)
+        self.holdout_loss = _moved(self.holdout_loss, xp, device)
+
+    def observe(self, review: Review, n_selected: int) -> None:
+        """Take in each group's loss; in place, so that a captured step sees it."""
+        self.holdout_loss[:] = _moved(review.loss, self.xp, self.credit.device)
 
     def choose(self, loss: Any, table: Any, noise: Any, k: int) -> Any:
         """Take the top `k`, and credit each group with their excess over its loss."""
@@ -126,15 +145,12 @@ class Reducr(Rule):
         return (_excess(loss, table) * self.weights()).sum(1)
 
 
-class Quota(Rule):
+class Quota(WeightingRule):
     """Share each batch out by the groups' weights, among rows that a fair model gets right.
 
     Dropping the rows on the wrong side of a balanced reference removes wrong labels,
     and moves the boundary of even a plain fit to where the reference has it.
     """
-
-    reference = "balanced"
-    is_adaptive = True
 
     def tabulate(self, reference_loss: np.ndarray, groups: np.ndarray) -> np.ndarray:
         """Return each row's group, and the log of its chance within that group."""
@@ -149,19 +165,13 @@ class Quota(Rule):
 
     def observe(self, review: Review, n_selected: int) -> None:
         """Credit each group with its accuracy, so that the weak ones gain weight."""
-        super().observe(review, n_selected)
-        accuracy = self.xp.asarray(review.accuracy, device=self.credit.device)
-        self.credit += n_selected * accuracy / 2
+        self.credit += n_selected * _moved(review.accuracy, self.xp, self.credit.device) / 2
 
 
-RULES: dict[str, type[Rule]] = {
-    "auto": Quota,
-    "reducr": Reducr,
-    "rho_loss": RhoLoss,
-    "train_loss": TrainLoss,
-    "uniform": Rule,
-    "balanced": Balanced,
-}
+def _moved(values: Any, xp: Any, device: Any) -> Any:
+    # Apple's GPUs have no float64.
+    dtype = xp.float32 if str(device).startswith("mps") else xp.float64
+    return xp.asarray(values.tolist(), dtype=dtype, device=device)
 
 
 def _excess(loss: Any, reference_loss: Any) -> Any:

@@ -1,40 +1,48 @@
 """One run of selection, for a model with `fit`, with `partial_fit`, or a net."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from tqdm.auto import tqdm
 
-from skal.balance import training_weights
-from skal.models import Model, TrainingSet, draw_seed
-from skal.models.rows import RowView, take_rows
+from skal.data import TrainingSet, draw_seed, share_of, take_rows
+from skal.data.rows import RowView
+from skal.data.splits import deal_folds
+from skal.decision import Balancing, Decision
+from skal.decision.held_out import HeldOut
+from skal.models import ClassifierAdapter, attempt_fit
 from skal.reducr.holdout import Holdout
 from skal.reducr.priorities import Priorities
-from skal.reducr.reference import References, own_loss
+from skal.reducr.reference import Reference, own_loss
+from skal.reducr.replay import Replay
 from skal.reducr.rules import Review, Rule
 
 _N_ROUNDS = 10
 _MIN_BATCH = 32
 _MAX_BATCHES = 200
+#: References are fitted again each time that a stream's holdout has grown so much.
 _REFERENCE_GROWTH = 1.5
+_N_FOLDS = 4
 
 
 @dataclass
 class SelectionRun:
     """Holds all that lasts from one chunk of a stream to the next."""
 
-    model: Model
+    model: ClassifierAdapter
     rule: Rule
+    reference: Reference | None
     priorities: Priorities
     holdout: Holdout
-    references: References
     rng: np.random.Generator
     verbose: int
 
-    is_fitted: bool = False
     history: list[dict[str, Any]] = field(default_factory=list)
+    _notes: list[str] = field(default_factory=list)
+    _replay: Replay | None = None
     _reference_rows: int = 0
     _holdout_input: Any = None
     _kept_classes: set[int] = field(default_factory=set)
@@ -42,16 +50,18 @@ class SelectionRun:
     def split(
         self, data: TrainingSet, given: TrainingSet | None, *, is_stream: bool
     ) -> np.ndarray:
-        """Bring the holdout and the references up to date; return the candidates."""
+        """Bring the holdout and the reference up to date; return the candidates."""
         if given is not None:
             self.holdout.give(given)
-        before = self.holdout.data
+        before, n_cells = self.holdout.data, np.count_nonzero(self.holdout.counts)
         candidates = self.holdout.split(data, self.rng, is_stream=is_stream)
         held = self.held
         if given is not None or held is not before:
             self._holdout_input = self.model.open_pool(held.X)
-        if given is not None or len(held.y) >= _REFERENCE_GROWTH * self._reference_rows:
-            self.references.fit(held, self.rng, is_given=self.holdout.is_given)
+        has_grown = len(held.y) >= _REFERENCE_GROWTH * self._reference_rows
+        has_new_cell = np.count_nonzero(self.holdout.counts) > n_cells
+        if self.reference is not None and (given is not None or has_grown or has_new_cell):
+            self._notes.append(self.reference.fit(held, self.rng, self.holdout.is_given))
             self._reference_rows = len(held.y)
         return candidates
 
@@ -61,16 +71,22 @@ class SelectionRun:
         assert self.holdout.data is not None
         return self.holdout.data
 
-    def holdout_scores(self) -> np.ndarray:
-        """Return the model's scores on the holdout."""
-        return self.model.scores_of(self._holdout_input, None)
+    def select_from_chunk(
+        self, data: TrainingSet, candidates: np.ndarray, fraction: float
+    ) -> np.ndarray:
+        """Keep as many rows as bring the whole stream up to `fraction`; perhaps none."""
+        replay = self._replay = self._replay or Replay(self.priorities.cells)
+        replay.start_chunk(data)
+        n_due = share_of(replay.n_seen.sum(), fraction) - int(replay.n_kept.sum())
+        kept = self.select(data, candidates, max(0, n_due))
+        if len(kept):
+            replay.remember(data.take(kept), self.rng)
+        return kept
 
     def select(self, data: TrainingSet, candidates: np.ndarray, n_keep: int) -> np.ndarray:
         """Keep `n_keep` of the shuffled candidates, one large batch at a time."""
         groups = self.priorities.groups(data)
-        table = self.rule.tabulate(
-            self.references.losses(data, candidates), groups[candidates]
-        )
+        table = self._tabulate(data, candidates)
         firsts = self._first_of_each_class(data.y[candidates])
         kept = [candidates[firsts]]
         places = np.delete(np.arange(len(candidates)), firsts)
@@ -78,7 +94,7 @@ class SelectionRun:
         self.rule.begin(n_keep)
         self._learn(data, kept)
 
-        n_rounds = math.ceil(_N_ROUNDS * n_keep / self.rule.n_planned)
+        n_rounds = math.ceil(_N_ROUNDS * n_keep / max(1, self.rule.n_planned))
         n_batches = n_rounds
         if self.model.is_incremental:
             n_batches = int(np.clip(n_left // _MIN_BATCH, n_rounds, _MAX_BATCHES))
@@ -111,14 +127,13 @@ class SelectionRun:
     ) -> np.ndarray:
         """Let a net select as it trains; return the rows that it selected most often."""
         groups = self.priorities.groups(data)[candidates]
-        table = self.rule.tabulate(self.references.losses(data, candidates), groups)
-        is_mapped = isinstance(data.X, np.memmap) and not self.model.steps
+        table = self._tabulate(data, candidates)
+        is_mapped = isinstance(data.X, np.memmap) and not self.model.preprocessing.steps
         X = (RowView if is_mapped else take_rows)(data.X, candidates)
-        pool = self.model.prepare(TrainingSet(X, data.y[candidates], groups))
-        self.is_fitted = True
+        pool = TrainingSet(X, data.y[candidates], groups)
         with tqdm(unit="epoch", disable=not self.verbose) as bar:
             selection = _NetSelection(self, fraction, table, averages_weights, groups, bar)
-            self.model.head.fit_selecting(pool.X, pool.y, selection)
+            self.model.fit_selecting(pool, selection)
         self.rule.begin(0)  # back to NumPy
 
         order = np.argsort(-selection.counts, kind="stable")
@@ -126,20 +141,30 @@ class SelectionRun:
         ranked = np.concatenate([order[firsts], np.delete(order, firsts)])
         return np.sort(candidates[ranked[:n_keep]])
 
-    def fit_model(self, data: TrainingSet, balance: str | None = None) -> Model:
-        """Return a fresh model, fitted on these rows and reweighted if so asked."""
-        model = self.model.fresh(draw_seed(self.rng), self.priorities.classes)
-        prepared = model.prepare(data)
-        weights = training_weights(
-            model, prepared, balance if balance == "reweight" else None
-        )
-        return model.fit_head(prepared, weights)
+    def fresh_model(self) -> ClassifierAdapter:
+        """Return an unfitted model with a new seed."""
+        return self.model.fresh(draw_seed(self.rng), self.priorities.classes)
+
+    def decide(self, balancing: Balancing, trained: TrainingSet | None = None) -> Decision:
+        """Tune on the holdout or, where little was left for one, on a fold of `trained`."""
+        model, subgroups = self.model, self.priorities.subgroups
+        if not balancing.is_tuned:
+            return Decision(model, [])
+        judge, held = model, replace(self.held, X=self._holdout_input)
+        shift = self.holdout.log_prior_shift()[self.priorities.codes(model.classes)]
+        if trained is not None:
+            is_test = deal_folds(trained, _N_FOLDS, self.rng) == 0
+            if len(np.unique(trained.y[is_test])) == len(model.classes):
+                judge = self.fresh_model().fit(trained.take(np.flatnonzero(~is_test)))
+                held, shift = trained.take(np.flatnonzero(is_test)), np.zeros_like(shift)
+        held_out = HeldOut.score(judge, held, len(subgroups.names))
+        return balancing.decide_on_holdout(model, held_out, subgroups, shift)
 
     def review(self, selected_groups: np.ndarray) -> float:
         """Judge the model on the holdout, tell the rule, and return the worst accuracy."""
         n_groups, by_name = len(self.priorities), self.priorities.by_name
         review = Review(*np.full((2, n_groups), np.nan))
-        if self.is_fitted:
+        if self.model.is_fitted:
             review = self._judge()
             self.rule.observe(review, len(selected_groups))
         earlier = self.history[-1]["n_selected"] if self.history else 0
@@ -150,13 +175,16 @@ class SelectionRun:
                 "weights": by_name(self.rule.weights()),
                 "holdout_loss": by_name(review.loss),
                 "holdout_accuracy": by_name(review.accuracy),
+                "note": " ".join(dict.fromkeys(filter(None, self._notes))),
             }
         )
+        self._notes = []
         return float(review.accuracy.min())
 
     def _judge(self) -> Review:
+        scores, classes = self.model.scores_of(self._holdout_input), self.priorities.classes
         proba, codes = (
-            self._as_proba(self.holdout_scores()),
+            self.model.as_proba(scores, classes),
             self.priorities.codes(self.held.y),
         )
         groups, n_groups = self.priorities.groups(self.held), len(self.priorities)
@@ -171,41 +199,46 @@ class SelectionRun:
         )
 
     def _loss(self, data: TrainingSet, rows: np.ndarray) -> np.ndarray:
-        if not (self.rule.reads_loss and self.is_fitted):
+        if not (self.rule.reads_loss and self.model.is_fitted):
             return np.full(len(rows), math.log(len(self.priorities.classes)))
-        proba = self._as_proba(self.model.scores_of(data.X, rows))
+        proba = self.model.as_proba(
+            self.model.scores_of(data.X, rows), self.priorities.classes
+        )
         return own_loss(proba, self.priorities.codes(data.y[rows]))
 
-    def _as_proba(self, scores: np.ndarray) -> np.ndarray:
-        head = self.model.head
-        return head.align(head.as_proba(scores), self.priorities.classes, fill=0)
+    def _tabulate(self, data: TrainingSet, candidates: np.ndarray) -> np.ndarray:
+        losses = np.zeros((len(candidates), 1), dtype=np.float32)
+        if self.reference is not None:
+            losses = self.reference.losses(data, candidates)
+        return self.rule.tabulate(losses, self.priorities.groups(data)[candidates])
 
     def _first_of_each_class(self, y: np.ndarray) -> np.ndarray:
         """Return the first place of each class of which no row has been kept yet."""
         codes, firsts = np.unique(self.priorities.codes(y), return_index=True)
         is_new = [code not in self._kept_classes for code in codes.tolist()]
         self._kept_classes.update(codes.tolist())
-        return firsts[is_new]
+        return firsts[np.array(is_new, dtype=bool)]
 
     def _learn(self, data: TrainingSet, kept: list[np.ndarray]) -> None:
         """Train on the last batch of `kept` or, if the model cannot, on all of them."""
-        if self.model.is_frozen or not len(kept[-1]):
+        if not len(kept[-1]):
             return
         if self.model.is_incremental:
-            self.model.head.update(take_rows(data.X, kept[-1]), data.y[kept[-1]])
-            self.is_fitted = True
+            batch = data.take(kept[-1])
+            self.model.update(self._replay.mix(batch, self.rng) if self._replay else batch)
         elif self.rule.is_adaptive and len(kept) > 1:
-            rows = data.take(np.sort(np.concatenate(kept)))
-            try:
-                self.model, self.is_fitted = self.fit_model(rows), True
-                self.model.predict(rows.take(np.arange(1)).X)  # neighbours fail only here
-            except ValueError:  # perhaps too few rows; if not, the final fit raises it
-                self.is_fitted = False
+            rows, self.model = np.sort(np.concatenate(kept)), self.fresh_model()
+            fit = partial(self.model.fit, data.take(rows))
+            _, cause = attempt_fit(fit, self.model, data.X, rows)
+            self._notes += [
+                cause and f"No model yet: {cause}",
+                *self.model.preprocessing.notes,
+            ]
 
 
 @dataclass
 class _NetSelection:
-    """The run as a net's training loop sees it; see `skal.models.selection`."""
+    """The run as a net's training loop sees it; see `skal.nets.selection`."""
 
     run: SelectionRun
     fraction: float

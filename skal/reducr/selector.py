@@ -9,28 +9,42 @@ import numpy as np
 from sklearn.utils.metaestimators import available_if
 
 from skal._sklearn import HasMethods, Interval, RealNotInt, StrOptions, check_parameters
-from skal.balance import (
-    BALANCES,
-    BalancedClassifier,
-    is_tuning,
+from skal.data import (
+    Estimator,
+    Rows,
+    Subgroups,
+    TrainingSet,
+    as_rows,
+    distinct,
+    draw_seed,
+    read_complete_labels,
+    read_subgroups,
+    share_of,
+    take_rows,
 )
-from skal.metrics.subgroups import Subgroups
-from skal.models import Model, TrainingSet, as_rows, count_rows, draw_seed, take_rows
-from skal.models.labels import distinct, read_complete_labels
-from skal.models.rows import share_of
-from skal.reducr.final import tune_decision
+from skal.decision import BALANCES, Balancing, DecisionClassifier
+from skal.models import ClassifierAdapter, adapt
+from skal.models.checks import check_model
+from skal.reducr import rules
 from skal.reducr.holdout import Holdout
 from skal.reducr.priorities import Priorities
-from skal.reducr.reference import References
-from skal.reducr.rules import RULES, Reducr
+from skal.reducr.reference import (
+    BalancedReference,
+    FittedExperts,
+    Reference,
+    ShiftedExperts,
+)
 from skal.reducr.run import SelectionRun
+
+#: The values of `rule`.
+RULES = ("auto", "reducr", "rho_loss", "train_loss", "uniform", "balanced")
 
 _CLASSIFIER = [HasMethods(["fit", "get_params"]), None]
 _MAX_FRACTION_WITH_HOLDOUT = 0.9
 _METADATA = dict.fromkeys(["X_val", "y_val", "subgroups", "subgroups_val"], True)
 
 
-class REDUCRSelector(BalancedClassifier):
+class REDUCRSelector(DecisionClassifier):
     """Train on a share of the labelled rows, chosen so that the worst group does well.
 
     Rows are shuffled and taken in large batches, and `rule` keeps a share of each. A
@@ -93,7 +107,8 @@ class REDUCRSelector(BalancedClassifier):
         chunk. For a net, the rows that it selected in most epochs.
     history_ : list of dict
         A row a round or epoch: `n_selected` so far and, by group, `selected`,
-        `weights`, `holdout_loss` and `holdout_accuracy`.
+        `weights`, `holdout_loss` and `holdout_accuracy`; and a `note` of what was
+        skipped, and why.
     n_features_in_ : int
         The number of columns of X, if it has columns.
     feature_names_in_ : ndarray of shape (n_features_in_,)
@@ -143,11 +158,11 @@ class REDUCRSelector(BalancedClassifier):
 
     def __init__(
         self,
-        estimator: Any = None,
+        estimator: Estimator = None,
         *,
         fraction: float = 0.1,
         rule: str = "auto",
-        reference_estimator: Any = None,
+        reference_estimator: Estimator = None,
         experts: str = "auto",
         holdout: float | str = "auto",
         superclasses: Mapping[Any, Any] | None = None,
@@ -174,10 +189,10 @@ class REDUCRSelector(BalancedClassifier):
 
     def fit(
         self,
-        X: Any,
+        X: Rows,
         y: Any,
         *,
-        X_val: Any = None,
+        X_val: Rows = None,
         y_val: Any = None,
         subgroups: Any = None,
         subgroups_val: Any = None,
@@ -214,8 +229,7 @@ class REDUCRSelector(BalancedClassifier):
         candidates = run.split(data, given, is_stream=False)
         n_keep = max(share_of(len(y), self.fraction), len(self.classes_))
 
-        is_net = run.model.head.selects_in_training and not run.model.is_frozen
-        if is_net:
+        if is_net := run.model.selects_in_training:
             kept = run.select_in_training(
                 data, candidates, n_keep, self.fraction, self.rule == "auto"
             )
@@ -223,29 +237,33 @@ class REDUCRSelector(BalancedClassifier):
             kept = run.select(data, candidates, n_keep)
         # One pass of `partial_fit` is enough to steer by, but seldom a finished model.
         is_unfinished = self.rule == "auto" and run.model.is_incremental and not is_net
-        if not run.model.is_frozen and (
-            is_unfinished or not run.is_fitted or self.balance == "reweight"
-        ):
-            run.model = run.fit_model(data.take(kept), self.balance)
+        if is_unfinished or not run.model.is_fitted or self._balancing().is_reweighted:
+            run.model = run.fresh_model()
+            if self._balancing().is_reweighted:
+                self._balancing().fit_model(run.model, data.take(kept))
+            else:
+                run.model.fit(data.take(kept))
         is_crowded = given is None and self.fraction > _MAX_FRACTION_WITH_HOLDOUT
         return self._finish(run, kept, data.take(kept) if is_crowded else None)
 
     @available_if(lambda self: hasattr(self._template(), "partial_fit"))
     def partial_fit(
         self,
-        X: Any,
+        X: Rows,
         y: Any,
         classes: Any = None,
         *,
-        X_val: Any = None,
+        X_val: Rows = None,
         y_val: Any = None,
         subgroups: Any = None,
         subgroups_val: Any = None,
     ) -> Self:
         """Select from one chunk of a stream, and update the model, in bounded memory.
 
-        Needs an estimator with `partial_fit`. The holdout is gathered from the first
-        chunks and kept in the selector, so a pickle of it holds those rows.
+        Needs an estimator with `partial_fit`. `fraction` holds for the stream as a whole,
+        so a small chunk may keep no row. A chunk that lacks a group is mixed with kept
+        rows of that group, so the stream may be sorted. Those rows and the holdout stay
+        in the selector, and so in a pickle of it.
 
         Parameters
         ----------
@@ -261,7 +279,7 @@ class REDUCRSelector(BalancedClassifier):
         self : REDUCRSelector
             The updated selector.
         """
-        if self.balance == "reweight":
+        if self._balancing().is_reweighted:
             raise ValueError(
                 "balance='reweight' refits on all kept rows, so it cannot stream."
             )
@@ -271,20 +289,19 @@ class REDUCRSelector(BalancedClassifier):
             self._stream_ = self._start(X, known, found)
         elif not hasattr(self, "_stream_"):  # go on from `fit`, which keeps no rows
             self._stream_ = self._make_run(self.classes_, found)
-            self._stream_.model, self._stream_.is_fitted = self._model, True
+            self._stream_.model = self._decision.model
         self._check_columns(X, reset=False)
         run = self._stream_
-        if not (run.model.is_incremental or run.model.is_frozen):
+        if not run.model.is_incremental:
             raise ValueError(
                 "class_weight='balanced' and early_stopping rule out partial_fit."
             )
         data = run.priorities.encode(X, y, found, "The chunk")
         given = _read_holdout(run.priorities, X_val, y_val, subgroups_val)
         candidates = run.split(data, given, is_stream=True)
-        kept = run.select(data, candidates, max(1, share_of(len(y), self.fraction)))
-        return self._finish(run, kept)
+        return self._finish(run, run.select_from_chunk(data, candidates, self.fraction))
 
-    def fit_resample(self, X: Any, y: Any, *, subgroups: Any = None) -> tuple[Any, Any]:
+    def fit_resample(self, X: Rows, y: Any, *, subgroups: Any = None) -> tuple[Any, Any]:
         """Return the rows that `fit` keeps, as an imbalanced-learn sampler does.
 
         A model fitted on them no longer predicts the real class rates.
@@ -302,13 +319,16 @@ class REDUCRSelector(BalancedClassifier):
         kept = self.fit(X, y, subgroups=subgroups).sample_indices_
         return take_rows(as_rows(X), kept), take_rows(as_rows(y), kept)
 
-    def _read(self, X: Any, y: Any, subgroups: Any) -> tuple[Any, np.ndarray, Subgroups]:
+    def _read(self, X: Rows, y: Any, subgroups: Any) -> tuple[Any, np.ndarray, Subgroups]:
         check_parameters(self)
         X = as_rows(X)
-        found = self._read_subgroups(subgroups, X)
-        return X, read_complete_labels(y, count_rows(X)), found
+        found = read_subgroups(subgroups, X)
+        return X, read_complete_labels(y, X), found
 
-    def _start(self, X: Any, classes: np.ndarray, subgroups: Subgroups) -> SelectionRun:
+    def _balancing(self) -> Balancing:
+        return Balancing(self.balance)
+
+    def _start(self, X: Rows, classes: np.ndarray, subgroups: Subgroups) -> SelectionRun:
         if len(classes) < 2:
             raise ValueError(
                 "y has only one class, and a classifier needs two. In a stream, pass "
@@ -321,32 +341,40 @@ class REDUCRSelector(BalancedClassifier):
 
     def _make_run(self, classes: np.ndarray, subgroups: Subgroups) -> SelectionRun:
         rng = np.random.default_rng(draw_seed(self.random_state))
-        model = Model(self._template(), draw_seed(rng), classes)
-        reference = model.fresh(draw_seed(rng), classes)
+        model = reference = adapt(self._template(), draw_seed(rng), classes)
         if self.reference_estimator is not None:
-            reference = Model(self.reference_estimator, draw_seed(rng), classes)
+            reference = adapt(self.reference_estimator, draw_seed(rng), classes)
         for part in model, reference:
             _check_model(part, classes)
+        self._balancing().check(model, subgroups)
 
         priorities = Priorities(classes, self.superclasses, subgroups)
-        is_net = model.head.selects_in_training
-        rule_class = Reducr if self.rule == "auto" and is_net else RULES[self.rule]
-        kind = rule_class.reference
-        if kind == "experts" and self._shifts_experts(reference, priorities):
-            kind = "shifted"
-        return SelectionRun(
-            model,
-            rule_class(len(priorities), len(classes), self.eta),
-            priorities,
-            Holdout(priorities, self.holdout, 1 - self.fraction),
-            References(reference, kind, priorities, self.gamma, self.n_jobs),
-            rng,
-            self.verbose,
-            is_fitted=model.is_frozen,
-        )
+        rule, judge = self._make_rule(model, reference.fresh(0, classes), priorities)
+        holdout = Holdout(priorities.cells, self.holdout, 1 - self.fraction)
+        return SelectionRun(model, rule, judge, priorities, holdout, rng, self.verbose)
 
-    def _shifts_experts(self, reference: Model, priorities: Priorities) -> bool:
-        has_subgroups = priorities.n_subgroups > 1
+    def _make_rule(
+        self, model: ClassifierAdapter, reference: ClassifierAdapter, priorities: Priorities
+    ) -> tuple[rules.Rule, Reference | None]:
+        """Return the rule, and the reference whose losses it reads."""
+        n_groups, shared = len(priorities), (reference, priorities, self.n_jobs)
+        if self.rule == "reducr" or (self.rule == "auto" and model.selects_in_training):
+            is_shifted = self._shifts_experts(reference, priorities)
+            experts = (ShiftedExperts if is_shifted else FittedExperts)(*shared, self.gamma)
+            return rules.Reducr(n_groups, len(priorities.classes), self.eta), experts
+        if self.rule == "auto":
+            return rules.Quota(n_groups, self.eta), BalancedReference(*shared)
+        if self.rule == "rho_loss":
+            return rules.RhoLoss(n_groups), Reference(*shared)
+        plain = {
+            "train_loss": rules.TrainLoss,
+            "balanced": rules.Balanced,
+            "uniform": rules.Rule,
+        }
+        return plain[self.rule](n_groups), None
+
+    def _shifts_experts(self, reference: ClassifierAdapter, priorities: Priorities) -> bool:
+        has_subgroups = len(priorities.subgroups.names) > 1
         must_shift = self.experts == "shifted" or reference.is_frozen
         if must_shift and (has_subgroups or self.experts == "fitted"):
             raise ValueError(
@@ -358,39 +386,36 @@ class REDUCRSelector(BalancedClassifier):
     def _finish(
         self, run: SelectionRun, kept: np.ndarray, trained: TrainingSet | None = None
     ) -> Self:
-        tuned = None
-        if is_tuning(self.balance, run.model):
-            tuned = tune_decision(run, trained, per_subgroup=self.balance == "per_group")
+        self._set_decision(run.decide(self._balancing(), trained))
         self.sample_indices_, self.history_ = kept, run.history
-        self._set_model(run.model, tuned, run.priorities.subgroups)
         return self
 
 
-def _check_model(model: Model, classes: np.ndarray) -> None:
-    model.check()
-    if not model.head.has_scores:
+def _check_model(model: ClassifierAdapter, classes: np.ndarray) -> None:
+    check_model(model)
+    if not model.has_scores:
         raise ValueError(
             f"Selection needs predict_proba or decision_function, which {model.name} lacks."
         )
-    if model.head.selects_in_training and model.resamples:
+    if model.selects_in_training and model.preprocessing.resamples:
         raise ValueError(
             "A net selects its own batches, so its Pipeline can have no sampler."
         )
-    if model.is_frozen and not np.isin(model.head.classes, classes).all():
+    if model.is_frozen and not np.isin(model.classes, classes).all():
         raise ValueError(
-            f"The frozen {model.name} has the classes {model.head.classes.tolist()}, but y "
+            f"The frozen {model.name} has the classes {model.classes.tolist()}, but y "
             f"has {classes.tolist()}."
         )
 
 
 def _read_holdout(
-    priorities: Priorities, X: Any, y: Any, subgroups: Any
+    priorities: Priorities, X: Rows, y: Any, subgroups: Any
 ) -> TrainingSet | None:
     if X is None:
         if y is not None or subgroups is not None:
             raise ValueError("y_val and subgroups_val need X_val.")
         return None
     X = as_rows(X)
-    labels = read_complete_labels(y, count_rows(X), "y_val")
-    found = priorities.subgroups.read_more(subgroups, len(labels), X, "val")
+    labels = read_complete_labels(y, X, "y_val")
+    found = priorities.subgroups.read_more(subgroups, X, "val")
     return priorities.encode(X, labels, found, "X_val")

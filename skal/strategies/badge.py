@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from skal.models import cached_blocks
+from skal.data import cached_blocks
 from skal.strategies.base import Strategy
 from skal.strategies.distances import Rows, inner_products, squared_norms
 from skal.strategies.pool import Pool

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from sklearn.cluster import KMeans, kmeans_plusplus
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.extmath import randomized_svd
 
-from skal.models import draw_seed, row_blocks
-from skal.models.rows import as_dense
-from skal.models.threads import one_thread
+from skal.data import draw_seed, row_blocks
+from skal.data.rows import as_dense
+from skal.data.threads import one_thread
 from skal.strategies.distances import Points
 from skal.strategies.seeding import draw_far_rows
 
@@ -18,7 +19,6 @@ _MIN_SAMPLE = 4096
 _SAMPLE_PER_CLUSTER = 30
 _LLOYD_STEPS = 10
 _MAX_WIDTH, _REDUCED_WIDTH = 256, 64
-_RANK_TOLERANCE = 1e-6
 
 
 def find_clusters(X: Any, n_clusters: int, rng: np.random.Generator) -> np.ndarray:
@@ -28,7 +28,9 @@ def find_clusters(X: Any, n_clusters: int, rng: np.random.Generator) -> np.ndarr
     sample = np.sort(rng.choice(len(points), size, replace=False))
     if X.shape[1] > _MAX_WIDTH:
         probe = points[sample[:: max(1, size // _MIN_SAMPLE)]]
-        directions = _leading_directions(probe, rng)
+        directions = randomized_svd(
+            probe, _REDUCED_WIDTH, n_iter=1, random_state=draw_seed(rng)
+        )[2].T
         points = Points(np.vstack([points[rows] @ directions for rows in blocks]))
 
     # Idle BLAS threads spin, and would take cores from those of k-means.
@@ -40,17 +42,6 @@ def find_clusters(X: Any, n_clusters: int, rng: np.random.Generator) -> np.ndarr
         return np.concatenate([kmeans.predict(as_dense(points[rows])) for rows in blocks])
 
 
-def _leading_directions(points: Any, rng: np.random.Generator) -> np.ndarray:
-    """Return orthonormal columns along which the points vary most."""
-    # Subspace iteration. Unlike TruncatedSVD, it factors no matrix as wide as the points.
-    mix = rng.standard_normal((points.shape[0], _REDUCED_WIDTH), dtype=points.dtype)
-    mix = np.linalg.qr(_centered(points @ (points.T @ _centered(mix))))[0]
-    directions = points.T @ _centered(mix)
-    squares, turn = np.linalg.eigh(directions.T @ directions)
-    floor = _RANK_TOLERANCE * squares[-1] or 1
-    return directions @ (turn / np.sqrt(np.maximum(squares, floor)))
-
-
 def _draw_seeds(points: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
     """Return k-means++ seeds; for few clusters, scikit-learn's surer and slower ones."""
     if n <= _FEW_CLUSTERS:
@@ -58,7 +49,3 @@ def _draw_seeds(points: np.ndarray, n: int, rng: np.random.Generator) -> np.ndar
     space = Points(points)
     distance = space.nearest(rng.integers(len(points), size=1))
     return draw_far_rows(space, distance, np.ones(len(points)), n, rng)
-
-
-def _centered(columns: np.ndarray) -> np.ndarray:
-    return columns - columns.mean(axis=0)

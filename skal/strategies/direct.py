@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from skal.models import by_column
+from skal.data import by_column
 from skal.strategies.base import Strategy
 from skal.strategies.pool import Pool
 

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
-from skal.models import cached_blocks
-from skal.models.rows import spread_rows
+from skal.data import cached_blocks
+from skal.data.rows import spread_rows
 
 _PROBED_ROWS = 9
 #: Points count as far from the origin at this many times their own spread.

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.preprocessing import normalize
 
 from skal._sklearn import Interval
-from skal.models import check_memory
+from skal.data import check_memory
 from skal.strategies.base import Strategy
 from skal.strategies.distances import Points
 from skal.strategies.pool import Pool, top_two_gap

@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from skal.models import by_column
+from skal.data import by_column
 from skal.strategies.base import ScoreStrategy, Strategy
 from skal.strategies.distances import Points
 from skal.strategies.pool import Pool, draw_positions, top_two_gap
 from skal.strategies.seeding import draw_far_rows
 
 _TINY = 1e-12
+#: A group that seems to be solved may only be overconfident, so it keeps some share.
 _MIN_ERROR = 0.05
 _MAX_SCORED_ROWS = 2**18
 _EXPLORED_ROWS = 4096
@@ -101,21 +102,36 @@ def _shortlist_size(n: int) -> int:
 
 
 def _minority_scores(pool: Pool, proba: np.ndarray, subgroups: np.ndarray) -> np.ndarray:
-    seen = pool.modelled
     scores = np.empty(len(proba))
-    for subgroup, counts in enumerate(pool.group_counts.T):
+    for subgroup, label_counts in enumerate(pool.group_counts.T):
         rows = np.flatnonzero(subgroups == subgroup)
-        p = by_column(proba, rows).astype(np.float64, copy=False)
-        # The decision is balanced when each class's probabilities sum to 1 over the rows.
-        mass = p.sum(axis=1) + _TINY
-        density = np.divide(p, mass[:, None], out=p)
-        best, gap = top_two_gap(density.T)
-        recall = np.array([best[own == best].sum() for own in density])
-        need = seen * (np.maximum(1 - recall, 0) + _MIN_ERROR) / np.maximum(counts, 1)
-        closeness = np.sqrt(np.maximum(1 - gap / (density.sum(axis=0) + _TINY), 1e-6))
-        squares = np.square(density, out=density)
-        scores[rows] = need / (squares @ closeness + _TINY / mass**2) @ squares * closeness
+        by_class = by_column(proba, rows).astype(np.float64, copy=False)
+        scores[rows] = _scores_in_subgroup(by_class, label_counts, pool.modelled)
     return scores + _TINY
+
+
+def _scores_in_subgroup(
+    proba: np.ndarray, label_counts: np.ndarray, is_modelled: np.ndarray
+) -> np.ndarray:
+    """Score rows from probabilities that have a row a class.
+
+    density_c(x) = p(c | x) / Σ_x' p(c | x'), whose argmax is the balanced decision
+    closeness(x) = √(1 − (top density − second density) / Σ_c density_c(x))
+    need_c       = (1 − expected recall of c + a floor) / labels of c
+    score(x)     = Σ_c need_c · density_c(x)² · closeness(x) / (its sum over x)
+    """
+    class_sizes = proba.sum(axis=1) + _TINY
+    density = np.divide(proba, class_sizes[:, None], out=proba)
+    top, gap = top_two_gap(density.T)
+    closeness = np.sqrt(np.maximum(1 - gap / (density.sum(axis=0) + _TINY), 1e-6))
+
+    recall = np.array([top[own == top].sum() for own in density])
+    error = np.maximum(1 - recall, 0) + _MIN_ERROR
+    need = is_modelled * error / np.maximum(label_counts, 1)
+
+    squares = np.square(density, out=density)
+    totals = squares @ closeness + _TINY / class_sizes**2
+    return (need / totals) @ squares * closeness
 
 
 def _draw_novel(

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from skal.models import Head, Model, as_rows, take_rows
+from skal.data import Cells, Rows, take_rows
+from skal.models import ClassifierAdapter
 
 _FEW_CLASSES = 12
 
@@ -33,8 +34,8 @@ class Pool:
         The subgroup of each row, numbered from 0.
     """
 
-    X: Any
-    model: Model | None
+    X: Rows
+    model: ClassifierAdapter | None
     available: np.ndarray
     labeled: np.ndarray
     labels: np.ndarray
@@ -56,19 +57,18 @@ class Pool:
     @property
     def has_proba(self) -> bool:
         """Whether the model's scores are probabilities, not decision values."""
-        return self._fitted_model().head.has_proba
+        return self._fitted_model().has_proba
 
     @property
     def modelled(self) -> np.ndarray:
         """For each of `classes`, whether the model was fitted on it."""
-        return np.isin(self.classes, self._fitted_model().head.classes)
+        return np.isin(self.classes, self._fitted_model().classes)
 
     @cached_property
     def group_counts(self) -> np.ndarray:
         """Labels so far, of shape (n_classes, n_subgroups)."""
-        counts = np.zeros((len(self.classes), self.subgroups.max() + 1), dtype=np.intp)
-        np.add.at(counts, (self.labels, self.subgroups[self.labeled]), 1)
-        return counts
+        cells = Cells(np.arange(len(self.classes)), list(range(self.subgroups.max() + 1)))
+        return cells.count(self.labels, self.subgroups[self.labeled])
 
     @property
     def class_counts(self) -> np.ndarray:
@@ -81,7 +81,7 @@ class Pool:
 
         For a model without probabilities, the softmax of its decision values.
         """
-        return self.map_scores(partial(_as_proba, self._fitted_model().head, self.classes))
+        return self.map_scores(partial(self._fitted_model().as_proba, classes=self.classes))
 
     @cached_property
     def margin(self) -> np.ndarray:
@@ -91,10 +91,10 @@ class Pool:
     @cached_property
     def embeddings(self) -> Any:
         """A dense or CSR matrix: the last step's input, or a net's penultimate layer."""
-        head = self._fitted_model().head
-        if head.learns_embedding:
-            return np.ascontiguousarray(self._net_outputs[:, len(head.classes) :])
-        return head.embed(self._features)
+        model = self._fitted_model()
+        if model.learns_embedding:
+            return np.ascontiguousarray(self._net_outputs[:, len(model.classes) :])
+        return model.embed(self.X)
 
     def map_scores(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """Apply a row-wise function to the model's scores, without holding them all.
@@ -103,25 +103,18 @@ class Pool:
         each class that the model was fitted on.
         """
         model = self._fitted_model()
-        head = model.head
-        if "embeddings" not in self.needs:
-            return model.map(lambda X: function(model.scores(X)), self.X, None, self.n_jobs)
-        if head.learns_embedding:
-            return function(self._net_outputs[:, : len(head.classes)])
-        return model.map(
-            lambda X: function(head.scores(X)), self._features, None, self.n_jobs
-        )
+        if model.learns_embedding and "embeddings" in self.needs:
+            return function(self._net_outputs[:, : len(model.classes)])
+        return model.map(lambda X: function(model.scores(X)), self.X, None, self.n_jobs)
 
     def proba_of(self, rows: np.ndarray) -> np.ndarray:
         """Return `proba` for some rows only."""
         model = self._fitted_model()
-        return _as_proba(
-            model.head, self.classes, model.scores_of(self.X, rows, self.n_jobs)
-        )
+        return model.as_proba(model.scores_of(self.X, rows, self.n_jobs), self.classes)
 
     def embeddings_of(self, rows: np.ndarray) -> Any:
         """Return `embeddings` for some rows only, or None if they have no numeric form."""
-        return self._fitted_model().embeddings(take_rows(self.X, rows))
+        return self._fitted_model().embed_if_numeric(take_rows(self.X, rows))
 
     def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
         """Return up to `n` available rows at random, in ascending order."""
@@ -134,24 +127,16 @@ class Pool:
         return self.candidates[top_positions(scores[self.candidates], n, rng)]
 
     @cached_property
-    def _features(self) -> Any:
-        return as_rows(self._fitted_model().transform(self.X))
-
-    @cached_property
     def _net_outputs(self) -> np.ndarray:
         model = self._fitted_model()
-        return model.map(model.head.scores_beside_embeddings, self._features, None, None)
+        return model.map(model.scores_beside_embeddings, self.X)
 
-    def _fitted_model(self) -> Model:
+    def _fitted_model(self) -> ClassifierAdapter:
         if self.model is None:
             raise ValueError(
                 "The strategy reads the model's output, so it must list that in `needs`."
             )
         return self.model
-
-
-def _as_proba(head: Head, classes: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    return head.align(head.as_proba(scores), classes, fill=0)
 
 
 def top_two_gap(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

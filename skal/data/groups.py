@@ -1,0 +1,176 @@
+"""Subgroups in each of their forms, and the class × subgroup cells that they make."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import product
+from numbers import Integral
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from skal._sklearn import safe_indexing
+from skal.data.alignment import check_aligned
+from skal.data.labels import class_codes
+from skal.data.rows import Rows, count_rows, on_host
+
+#: Fractional numbers with more distinct values than this are a measurement.
+_MAX_FRACTIONAL_VALUES = 50
+
+
+@dataclass(frozen=True)
+class Subgroups:
+    """The subgroup of each row, as a position in `names`.
+
+    A name is a value, or a tuple of values for several columns. Rows with a
+    missing value form a subgroup of their own, named None.
+    """
+
+    codes: np.ndarray
+    names: list[Any]
+    #: The columns of X that were read, if the subgroups were given that way.
+    columns: list[Any] | None = None
+
+    def read_more(self, subgroups: Any, X: Rows, suffix: str) -> "Subgroups":
+        """Read the subgroups of `X_<suffix>`: from the same columns, unless given."""
+        if subgroups is None and self.columns is None and len(self.names) > 1:
+            raise ValueError(
+                f"With subgroups as values, X_{suffix} needs subgroups_{suffix} too."
+            )
+        if subgroups is None and self.columns is not None:
+            return read_subgroups(self.columns, X, by_name=True)
+        return read_subgroups(subgroups, X)
+
+    def codes_among(self, names: list[Any]) -> np.ndarray:
+        """Return each row's subgroup as a position in other `names`, or -1."""
+        places = {name: place for place, name in enumerate(names)}
+        return np.array([places.get(name, -1) for name in self.names])[self.codes]
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The class × subgroup cells, numbered class by class."""
+
+    classes: np.ndarray
+    subgroups: list[Any]
+
+    def __len__(self) -> int:
+        return len(self.classes) * len(self.subgroups)
+
+    @property
+    def names(self) -> list[Any]:
+        """Each cell's (class, subgroup); its class alone if there is one subgroup."""
+        classes = self.classes.tolist()
+        return list(product(classes, self.subgroups)) if self.subgroups[1:] else classes
+
+    def of(self, y: np.ndarray, subgroups: np.ndarray) -> np.ndarray:
+        """Return the cell of each row, from its label and its subgroup code."""
+        return class_codes(self.classes, y) * len(self.subgroups) + subgroups
+
+    def count(
+        self, y: np.ndarray, subgroups: np.ndarray, weights: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Return the rows or their weight in each cell, as (n_classes, n_subgroups)."""
+        counts = np.bincount(self.of(y, subgroups), weights, len(self))
+        return counts.reshape(len(self.classes), len(self.subgroups))
+
+
+def sum_by(subgroups: np.ndarray, values: np.ndarray, n_subgroups: int = 0) -> np.ndarray:
+    """Return the column sums of `values` within each subgroup."""
+    return np.column_stack([np.bincount(subgroups, v, n_subgroups) for v in values.T])
+
+
+def smallest_share(counts: np.ndarray) -> float:
+    """Return the share of the labels in the smallest cell, given `Cells.count`."""
+    # An empty cell may not exist in the pool at all, but an empty class does.
+    if len(counts) < 2 or not counts.any(axis=1).all():
+        return 0.0
+    return float(counts[counts > 0].min() / counts.sum())
+
+
+def read_subgroups(subgroups: Any, X: Rows, *, by_name: bool | None = None) -> Subgroups:
+    """Encode values, several columns of values, or the names of columns of X.
+
+    Unless `by_name` says which, names are told from values by their number.
+    """
+    if not (n_rows := count_rows(X)):
+        raise ValueError("X has no rows.")
+    if subgroups is None:  # a view, which takes no memory on a huge pool
+        return Subgroups(np.broadcast_to(np.intp(0), n_rows), [None])
+    keys = None
+    if _names_columns(subgroups, n_rows) if by_name is None else by_name:
+        keys = as_column_keys(subgroups)
+    check_aligned(subgroups, X, "subgroups")
+    columns = [_column_of(X, key) for key in keys] if keys else _split_columns(subgroups)
+    if (length := len(columns[0])) != n_rows:
+        raise ValueError(f"subgroups has {length} rows, but there are {n_rows}.")
+
+    codes = np.zeros(n_rows, dtype=np.intp)
+    names: list[tuple[Any, ...]] = [()]
+    for column in columns:
+        column_codes, found = pd.factorize(column, sort=True)
+        _check_discrete(found.tolist())
+        values = [*found.tolist(), None]  # factorize marks a missing value with -1
+        width = len(values)
+        codes, cells = pd.factorize(codes * width + column_codes % width, sort=True)
+        names = [(*names[cell // width], values[cell % width]) for cell in cells]
+    return Subgroups(codes, names if len(columns) > 1 else [n[0] for n in names], keys)
+
+
+def as_column_keys(columns: Any) -> list[Any]:
+    """Return one column name or position, or several, as a list."""
+    return [columns] if isinstance(columns, str | Integral) else list(columns)
+
+
+def _check_discrete(values: list[Any]) -> None:
+    is_fractional = (isinstance(v, float | np.floating) and v % 1 for v in values)
+    if len(values) > _MAX_FRACTIONAL_VALUES and any(is_fractional):
+        raise ValueError(
+            f"subgroups has {len(values):,} distinct fractional numbers, so it looks "
+            "continuous. Put them in a few bins first, as pandas.qcut does."
+        )
+
+
+def _names_columns(subgroups: Any, n_rows: int) -> bool:
+    if isinstance(subgroups, str | Integral):
+        return True
+    if not isinstance(subgroups, list | tuple | pd.Index):
+        return False
+    if not all(isinstance(key, str | Integral) for key in subgroups):
+        return False
+    is_distinct = 0 < len(set(subgroups)) == len(subgroups)
+    return is_distinct and len(subgroups) != n_rows
+
+
+def _column_of(X: Rows, key: Any) -> np.ndarray:
+    if nw.dependencies.is_into_dataframe(X):
+        frame = nw.from_native(X, eager_only=True)
+        if key in frame.columns:
+            return frame.get_column(key).to_numpy()
+    elif isinstance(X, Mapping) and key in X:
+        return np.asarray(on_host(X[key]))
+    shape: Any = getattr(X, "shape", ())
+    if isinstance(key, Integral) and len(shape) == 2 and -shape[1] <= key < shape[1]:
+        column = safe_indexing(X, [key], axis=1)
+        return np.ravel(column.toarray() if sparse.issparse(column) else on_host(column))
+    raise ValueError(
+        f"subgroups names the column {key!r}, which X does not have. If X has no column "
+        "names, or an earlier step dropped that column, pass the values themselves: "
+        f"subgroups=frame[{key!r}].to_numpy()."
+    )
+
+
+def _split_columns(values: Any) -> list[np.ndarray]:
+    if nw.dependencies.is_into_dataframe(values):
+        frame = nw.from_native(values, eager_only=True)
+        return [column.to_numpy() for column in frame.iter_columns()]
+    # A list goes through objects, or NumPy would turn NaN among strings into "nan".
+    array = np.asarray(on_host(values), dtype=None if hasattr(values, "dtype") else object)
+    if array.ndim not in (1, 2):
+        raise ValueError(
+            "subgroups must be column names, or values in one or several columns; "
+            f"got {type(values).__name__} of shape {array.shape}."
+        )
+    return [array] if array.ndim == 1 else list(array.T)

@@ -1,0 +1,154 @@
+"""The predicting half of skal's estimators."""
+
+from copy import deepcopy
+from typing import Any, cast
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
+from sklearn.linear_model import LogisticRegression
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from skal.data import Estimator, Rows, as_rows
+from skal.data.rows import is_lazy
+from skal.decision.balancing import Balancing
+from skal.decision.decision import Decision, TunedDecision
+
+_SCORE_METHODS = ("predict_proba", "decision_function")
+
+
+def _is_tuned(self: "DecisionClassifier") -> bool:
+    if hasattr(self, "estimator_"):
+        return isinstance(self._decision, TunedDecision)
+    has_scores = any(hasattr(self._template(), name) for name in _SCORE_METHODS)
+    return has_scores and self._balancing().is_tuned
+
+
+def _estimator_has(method: str) -> Any:
+    def check(self: "DecisionClassifier") -> bool:
+        estimator = getattr(self, "estimator_", self._template())
+        return hasattr(estimator, method) or (method == "predict_proba" and _is_tuned(self))
+
+    return available_if(check)
+
+
+class DecisionClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
+    """Base of the estimators that end with a fitted model and a decision."""
+
+    estimator: Estimator
+    classes_: np.ndarray
+
+    def predict(self, X: Rows) -> np.ndarray:
+        """Predict the class of each row.
+
+        Parameters
+        ----------
+        X : any input that the wrapped estimator takes
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            Labels from `classes_`.
+        """
+        X = self._checked(X)
+        return self._decision.predict(X)
+
+    @_estimator_has("predict_proba")
+    def predict_proba(self, X: Rows) -> np.ndarray:
+        """Return the probabilities behind `predict`.
+
+        Balancing shifts them towards rare classes; see `predict_calibrated_proba`.
+
+        Parameters
+        ----------
+        X : any input that the wrapped estimator takes
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            A column for each of `classes_`; 0 for a class that had no label.
+        """
+        X = self._checked(X)
+        return self._aligned(self._decision.proba(X))
+
+    @available_if(_is_tuned)
+    def predict_calibrated_proba(self, X: Rows) -> np.ndarray:
+        """Return probabilities at the population's real class rates.
+
+        Needs a tuned decision. Their argmax need not be what `predict` returns.
+
+        Parameters
+        ----------
+        X : any input that the wrapped estimator takes
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            A column for each of `classes_`; 0 for a class that had no label.
+        """
+        X = self._checked(X)
+        return self._aligned(cast(TunedDecision, self._decision).calibrated_proba(X))
+
+    @_estimator_has("decision_function")
+    def decision_function(self, X: Rows) -> np.ndarray:
+        """Return the decision values behind `predict`.
+
+        Parameters
+        ----------
+        X : any input that the wrapped estimator takes
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,) for two classes, else (n_rows, n_classes)
+            A column for each of `classes_`; very low for a class that had no label.
+        """
+        X, lowest = self._checked(X), float(np.finfo(np.float32).min)
+        values = self._aligned(self._decision.decision_values(X), fill=lowest)
+        return values[:, 1] - values[:, 0] if len(self.classes_) == 2 else values
+
+    def _checked(self, X: Rows) -> Rows:
+        check_is_fitted(self)
+        return as_rows(X)
+
+    def _aligned(self, scores: np.ndarray, fill: float = 0) -> np.ndarray:
+        return self._decision.model.align(scores, self.classes_, fill)
+
+    def _balancing(self) -> Balancing:
+        raise NotImplementedError
+
+    def _template(self) -> Estimator:
+        if self.estimator is None:
+            return LogisticRegression(max_iter=1000)
+        return self.estimator
+
+    def _start_fit(self, X: Rows) -> None:
+        """Forget the last fit, and note the columns of X if it has any."""
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+        self._check_columns(X, reset=True)
+
+    def _check_columns(self, X: Rows, *, reset: bool) -> None:
+        if not isinstance(X, dict) and not is_lazy(X):
+            validate_data(self, X, skip_check_array=True, reset=reset)
+
+    def _set_decision(self, decision: Decision) -> None:
+        self._decision, self.estimator_ = decision, decision.model.estimator
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "estimator_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        if hasattr(self._template(), "__sklearn_tags__"):
+            inner = get_tags(self._template())
+            tags.input_tags = deepcopy(inner.input_tags)
+            tags.non_deterministic = inner.non_deterministic
+            if inner.classifier_tags is not None:
+                tags.classifier_tags.poor_score = inner.classifier_tags.poor_score
+                tags.classifier_tags.multi_class = inner.classifier_tags.multi_class
+        return tags

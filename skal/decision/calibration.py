@@ -1,0 +1,115 @@
+"""Turn a model's scores into calibrated probabilities."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import Bounds, minimize
+
+from skal.data import by_column
+from skal.data.threads import one_thread
+
+#: A Gaussian prior under which a class's odds are off by a factor of about six.
+_BIAS_PENALTY = 0.3
+#: Another model's scores share their temperature with this one's, but hardly their bias.
+_PROXY_BIAS_PENALTY = 100.0
+#: Scores that tell nothing still keep their order.
+_MIN_SLOPE = 0.02
+_MIN_FLOOR = 1e-12
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """A temperature and a bias a class, on log-probabilities or decision values."""
+
+    floor: float | None
+    slope: float
+    bias: np.ndarray
+
+    @classmethod
+    def fit(
+        cls,
+        scores: np.ndarray,
+        targets: np.ndarray,
+        *,
+        is_proba: bool,
+        is_proxy: bool = False,
+    ) -> Self:
+        """Fit out-of-sample scores, or a proxy model's, to one-hot or soft targets."""
+        # A forest's zero means less than one vote, not an impossible class.
+        floor = max(scores[scores > 0].min() / 2, _MIN_FLOOR) if is_proba else None
+        raw = cls(floor, 1.0, np.zeros(scores.shape[1]))
+        subgroups = np.zeros(len(scores), dtype=np.intp)
+        slopes, bias = fit_blend(
+            [raw.logits(scores)], targets, subgroups, 1, is_proxy=is_proxy
+        )
+        return cls(floor, max(slopes[0], _MIN_SLOPE), bias[0])
+
+    def logits(self, scores: np.ndarray) -> np.ndarray:
+        """Return calibrated log-probabilities, up to a constant in each row."""
+        logits = np.array(scores, dtype=np.float64)
+        if self.floor is not None:
+            np.log(np.add(logits, self.floor, out=logits), out=logits)
+        logits *= self.slope
+        logits += self.bias
+        return logits
+
+
+def fit_blend(
+    logits: list[np.ndarray],
+    targets: np.ndarray,
+    subgroups: np.ndarray,
+    n_subgroups: int,
+    *,
+    is_proxy: bool = False,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return a slope for each entry of `logits`, and a row of biases for each subgroup.
+
+    With z = Σ_k slope_k · logits_k + bias[subgroup], they minimise
+
+        −Σ targets · log softmax(z) + ½ ‖slopes − (1, 0, …)‖² + ½ penalty · ‖bias‖²
+
+    for slopes of at least 0. So with few rows, the first logits stay as they are.
+    """
+    n_slopes, (n_rows, n_classes) = len(logits), targets.shape
+    # With a row a class, sums over the classes run along memory.
+    rows = np.arange(n_rows)
+    sources = np.stack([by_column(source, rows) for source in logits])
+    sources -= sources.mean(axis=1, keepdims=True)
+    targets = by_column(targets, rows)
+    members = sparse.csr_array((np.ones(n_rows), (subgroups, rows)), (n_subgroups, n_rows))
+
+    def by_parameter(of_slopes: Any, of_biases: float) -> np.ndarray:
+        return np.append(
+            np.ones(n_slopes) * of_slopes, [of_biases] * n_subgroups * n_classes
+        )
+
+    prior = by_parameter(np.arange(n_slopes) == 0, 0)
+    penalty = by_parameter(1, _PROXY_BIAS_PENALTY if is_proxy else _BIAS_PENALTY)
+    # L-BFGS needs far fewer steps in units that give each parameter a like curvature.
+    curvature = by_parameter(np.square(sources).mean(axis=(1, 2)) + 1, 1 / n_classes)
+    unit = 1 / np.sqrt(n_rows * curvature)
+
+    def unpack(step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        slopes, bias = np.split(prior + step * unit, [n_slopes])
+        return slopes, bias.reshape(n_subgroups, n_classes)
+
+    def loss_and_gradient(step: np.ndarray) -> tuple[float, np.ndarray]:
+        slopes, bias = unpack(step)
+        z = np.tensordot(slopes, sources, axes=1) + bias.T.take(subgroups, axis=1)
+        z -= z.max(axis=0)
+        odds = np.exp(z)
+        total = odds.sum(axis=0)
+        log_loss = np.log(total).sum() - np.vdot(targets, z)
+        residual = odds / total - targets
+        gradient = np.append(np.tensordot(sources, residual), members @ residual.T)
+        shift = step * unit
+        return log_loss + penalty @ shift**2 / 2, (gradient + penalty * shift) * unit
+
+    bounds = Bounds((by_parameter(0, -np.inf) - prior) / unit)
+    with one_thread():  # NumPy's and SciPy's thread pools would get in each other's way
+        found = minimize(
+            loss_and_gradient, 0 * prior, jac=True, bounds=bounds, options={"ftol": 1e-6}
+        )
+    return unpack(found.x)

@@ -1,0 +1,209 @@
+"""The adapter for any skorch classifier."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn import config_context
+from skorch import NeuralNetBinaryClassifier
+from skorch.callbacks import EpochScoring
+from skorch.dataset import ValidSplit
+
+from skal._sklearn import InvalidParameterError
+from skal.data import Rows, TrainingSet
+from skal.data.rows import spread_rows, take_rows
+from skal.models.adapter import ClassifierAdapter
+from skal.nets.embedding import catching
+from skal.nets.inference import forward
+from skal.nets.inputs import make_dataset, scoring_batches
+from skal.nets.outputs import has_stock_loss
+from skal.nets.runtime import seeded
+from skal.nets.selection import Selection
+from skal.nets.trainer import Trainer, has_stock_loader
+
+
+class NetAdapter(ClassifierAdapter):
+    """Fit, score and embed with a skorch net, as the user wrote it.
+
+    Integer labels that name outputs of the module are its targets. Any other labels
+    are numbered by their place among the known classes.
+    """
+
+    learns_embedding = True
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._start: dict[str, Any] | None = None
+        self._outputs: np.ndarray | None = None  # the label behind each output
+
+    @property
+    def is_costly(self) -> bool:
+        """A net is not trained again just to cross-validate it."""
+        return not self.is_frozen
+
+    @property
+    def selects_in_training(self) -> bool:
+        """Whether the net has a training loop to select in."""
+        return not self.is_frozen
+
+    @property
+    def takes_weights(self) -> bool:
+        """Whether each row's loss can be had, and matched to its row."""
+        return has_stock_loss(self.classifier) and has_stock_loader(self.classifier)
+
+    @property
+    def has_class_weights(self) -> bool:
+        """Whether the criterion weighs the classes."""
+        net = self.classifier
+        return any(
+            getattr(net, f"criterion__{name}", getattr(net.criterion, name, None))
+            is not None
+            for name in ("weight", "pos_weight")
+        )
+
+    @property
+    def can_warm_start(self) -> bool:
+        """A net can always go on from its weights."""
+        return True
+
+    def check_features(self, features: Rows) -> None:
+        """Run two rows through the net, and refuse what it cannot read or returns amiss."""
+        if not self.classifier.initialized_:
+            self._initialize()
+        self._probe(features)
+        if self.layer is not None:
+            self._embed(spread_rows(features, 2))
+
+    def fit_selecting(self, data: TrainingSet, selection: Selection) -> None:
+        """Train on the part of each large batch that `selection` chooses."""
+        data = self.preprocessing.fit(data)
+        self._initialize()
+        self.is_fitted = True  # the selection scores the net between epochs
+        self._train(data.X, data.y, selection=selection)
+
+    def scores_beside_embeddings(self, X: Rows) -> np.ndarray:
+        """Return both from one pass."""
+        proba, embeddings = self._forward(self.preprocessing.transform(X), embed=True)
+        return np.hstack([self._among_seen(proba), embeddings])
+
+    def _start_from(self, previous: ClassifierAdapter, data: TrainingSet) -> None:
+        if np.array_equal(previous.known_classes, self.known_classes):
+            self._start = previous.classifier.module_.state_dict()
+
+    def _fit(self, X: Rows, y: np.ndarray, weights: np.ndarray | None) -> None:
+        # skorch does not shuffle by default, and a pool may be sorted by class.
+        order = np.random.default_rng(self.seed).permutation(len(y))
+        self._initialize()
+        weights = None if weights is None else weights[order]
+        self._train(take_rows(X, order), y[order], weights)
+
+    def _update(self, X: Rows, y: np.ndarray) -> None:
+        if not self.classifier.initialized_:
+            self._initialize()
+        self.seed += 1
+        self._train(X, y, seen=self.known_classes, epochs=1)
+
+    def _predict(self, X: Rows) -> np.ndarray:
+        proba = self._proba(X)
+        if isinstance(self.classifier, NeuralNetBinaryClassifier):
+            return self.classes[(proba[:, 1] > self.classifier.threshold).astype(np.intp)]
+        return self.classes[proba.argmax(axis=1)]
+
+    def _proba(self, X: Rows) -> np.ndarray:
+        return self._among_seen(self._forward(X, embed=False)[0])
+
+    def _embed(self, X: Rows) -> np.ndarray:
+        return self._forward(X, embed=True)[1]
+
+    def _initialize(self) -> None:
+        net = self.classifier
+        if _has_default_split(net) and not _has_callback_on_valid(net):
+            net.train_split = None  # every label was paid for, so all of them train
+        with seeded(self.seed, net.device):
+            net.initialize()
+        self._load_start()
+
+    def _load_start(self) -> None:
+        if self._start is not None:
+            self.classifier.module_.load_state_dict(self._start)
+            self._start = None
+
+    def _train(
+        self,
+        X: Rows,
+        y: np.ndarray,
+        weights: np.ndarray | None = None,
+        selection: Selection | None = None,
+        seen: np.ndarray | None = None,
+        **fit_params: Any,
+    ) -> None:
+        net = self.classifier
+        self._seen = np.unique(y) if seen is None else seen
+        if self._outputs is None:
+            self._outputs = self._assign_outputs(self._probe(X))
+        is_binary = isinstance(net, NeuralNetBinaryClassifier)
+        targets = np.searchsorted(self._outputs, y)
+        targets = targets.astype(np.float32 if is_binary else np.int64)
+        if selection is not None:
+            n_selected = math.ceil(selection.fraction * len(y)) * net.max_epochs
+            selection.begin(n_selected, torch, net.device)
+        with seeded(self.seed, net.device), config_context(enable_metadata_routing=False):
+            trainer = Trainer(net, weights, selection)
+            trainer.train(make_dataset(net, X, targets), targets, **fit_params)
+
+    def _probe(self, X: Rows) -> int:
+        """Return the number of classes that the net can tell apart."""
+        proba, _ = self._forward(spread_rows(X, 2), embed=False)
+        sums_to_one = np.allclose(proba.sum(axis=-1), 1, atol=0.02) and proba.min() >= 0
+        if np.isfinite(proba).all() and (proba.ndim != 2 or not sums_to_one):
+            raise InvalidParameterError(
+                "The net's predict_proba does not give probabilities. If the module "
+                "returns logits, set criterion=torch.nn.CrossEntropyLoss: under skorch's "
+                "default, NLLLoss, it must end with a softmax. With a criterion of your "
+                "own, set predict_nonlinearity."
+            )
+        return proba.shape[1]
+
+    def _assign_outputs(self, width: int) -> np.ndarray:
+        classes = self.known_classes if len(self.known_classes) else self.classes
+        if classes.dtype.kind in "iuf" and classes[0] >= 0 and classes[-1] < width:
+            return np.arange(width)
+        if len(classes) > width:
+            raise InvalidParameterError(
+                f"The net has {width} outputs, too few for the classes {classes.tolist()}."
+            )
+        return classes
+
+    def _among_seen(self, proba: np.ndarray) -> np.ndarray:
+        if len(self.classes) == proba.shape[1]:
+            return proba
+        outputs = np.arange(proba.shape[1]) if self._outputs is None else self._outputs
+        proba = proba[:, np.searchsorted(outputs, self.classes)] + 1e-30
+        return proba / proba.sum(axis=1, keepdims=True)
+
+    def _batches(self, X: Rows) -> Iterator[Any]:
+        return scoring_batches(self.classifier, X)
+
+    def _forward(self, X: Rows, *, embed: bool) -> tuple[np.ndarray, np.ndarray]:
+        net, width = self.classifier, 0 if self._outputs is None else len(self._outputs)
+        catcher = catching(net.module_, self.layer, width) if embed else None
+        with seeded(self.seed, net.device):
+            return forward(net, self._batches(X), catcher)
+
+
+def _has_default_split(net: Any) -> bool:
+    default = vars(ValidSplit(5, stratified=True))
+    return type(net.train_split) is ValidSplit and vars(net.train_split) == default
+
+
+def _has_callback_on_valid(net: Any) -> bool:
+    listed = net.callbacks if isinstance(net.callbacks, list | tuple) else []
+    callbacks = [item[1] if isinstance(item, tuple) else item for item in listed]
+    return any(
+        (isinstance(callback, EpochScoring) and not callback.on_train)
+        or callable(monitor := getattr(callback, "monitor", None))
+        or "valid" in str(monitor)
+        for callback in callbacks
+    )
