@@ -43,6 +43,7 @@ def ablation(budget):
     return {
         f"{strategy}, balance={balance}": {"strategy": strategy, "balance": balance}
         for strategy in STRATEGIES
+        if strategy != "bald"  # it needs an ensemble
         for balance in (None, "reweight", "auto")
     }
 

@@ -116,7 +116,7 @@ def varied_inputs():
 
 def paths(model, X, y, budget):
     """Yield each public path as a name and a call."""
-    for name in STRATEGIES:
+    for name in filter("bald".__ne__, STRATEGIES):  # BALD needs an ensemble
         yield (
             name,
             partial(

@@ -10,7 +10,8 @@ from skal.data import TrainingSet
 from skal.models import adapt
 from skal.strategies import STRATEGIES, Pool
 
-ALL_STRATEGIES = sorted(STRATEGIES)
+#: Those that work with any model; BALD needs a committee.
+ALL_STRATEGIES = sorted(set(STRATEGIES) - {"bald"})
 
 
 def make_table(n_rows=300, weights=(0.7, 0.3), seed=0, **options):
@@ -49,7 +50,7 @@ def make_people_model(classifier=None):
 
 def make_pool(X, y, labeled, estimator=None):
     labeled = np.sort(np.asarray(labeled, dtype=int))
-    model = adapt(estimator or LogisticRegression(), seed=0)
+    model = adapt(LogisticRegression() if estimator is None else estimator, seed=0)
     if len(labeled):
         model.fit(TrainingSet(X[labeled], y[labeled], 0 * labeled))
     available = np.ones(len(y), dtype=bool)

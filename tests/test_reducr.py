@@ -311,7 +311,7 @@ def test_a_net_selects_inside_its_own_loop(rule):
 
 
 def test_a_net_ends_on_its_best_epoch():
-    net = make_net(module__n_outputs=3, lr=1, max_epochs=6)
+    net = make_net(module__n_outputs=3, lr=3, max_epochs=6)
     selector = select(net, rule="balanced", balance=None).fit(
         X, Y, X_val=X_TEST, y_val=Y_TEST
     )

@@ -6,24 +6,33 @@ import numpy as np
 import pytest
 from scipy import sparse, stats
 from scipy.spatial.distance import cdist
+from skactiveml import pool as skactiveml
 from sklearn.dummy import DummyClassifier
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.ensemble import (
+    BaggingClassifier,
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+    VotingClassifier,
+)
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import adjusted_rand_score
 from sklearn.model_selection import GridSearchCV
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
-from skal import ActiveLearner
+from skal import ActiveLearner, compare
 from skal.strategies import (
     BADGE,
+    BALD,
     DIRECT,
     STRATEGIES,
     Coreset,
     Margin,
     MaxHerding,
+    ScikitActiveML,
     Strategy,
     TypiClust,
     UHerding,
@@ -35,16 +44,27 @@ from skal.strategies.pool import top_two_gap
 from tests.helpers import ALL_STRATEGIES, make_pool, make_table, no_oracle
 
 
-@pytest.mark.parametrize("strategy", ALL_STRATEGIES)
+@pytest.mark.parametrize(
+    ("strategy", "estimator"),
+    [
+        *((name, None) for name in ALL_STRATEGIES),
+        ("bald", RandomForestClassifier(5)),
+        (ScikitActiveML(skactiveml.Falcun()), LinearSVC()),
+        (ScikitActiveML(skactiveml.CoreSet()), None),
+        (ScikitActiveML(skactiveml.QueryByCommittee()), RandomForestClassifier(5)),
+    ],
+)
 @pytest.mark.parametrize("seed", range(4))
-def test_contract(strategy, seed):
+def test_contract(strategy, estimator, seed):
     rng = np.random.default_rng(seed)
     n_rows = int(rng.integers(50, 150))
     X, y = make_table(n_rows, [(0.6, 0.4), (0.5, 0.3, 0.2)][seed % 2], seed)
     budget = int(rng.integers(20, 40))
     learner = ActiveLearner(
+        estimator,
         strategy=strategy,
         budget=budget,
+        max_candidates=[None, 20][seed % 2],
         batch_size=int(rng.integers(5, 15)),
         epsilon=rng.choice([0, 0.3]),
         random_state=seed,
@@ -344,3 +364,74 @@ def test_herding_matches_brute_force(strategy):
         cover = np.maximum(kernel, kernel[chosen].max(axis=0))
         chosen.append((cover[:, 10:] @ weights[10:]).argmax())
     assert list(strategy.select(pool, 6, np.random.default_rng(0))) == chosen[10:]
+
+
+@pytest.mark.parametrize(
+    "ensemble",
+    [
+        RandomForestClassifier(8, min_samples_leaf=3),
+        BaggingClassifier(GaussianNB(), max_features=0.5),
+        VotingClassifier([("a", GaussianNB()), ("b", LogisticRegression())], voting="soft"),
+    ],
+)
+def test_bald_is_the_members_mean_divergence_from_the_ensemble(ensemble):
+    X, codes = make_table(80, (0.4, 0.3, 0.3))
+    pool = make_pool(X, np.array(["a", "b", "c"])[codes], range(40), ensemble)
+    fitted = pool.model.estimator
+    subsets = getattr(fitted, "estimators_features_", [slice(None)] * 8)
+    divergences = [
+        stats.entropy(member.predict_proba(X[:, columns]), fitted.predict_proba(X), axis=1)
+        for member, columns in zip(fitted.estimators_, subsets, strict=False)
+    ]
+    np.testing.assert_allclose(BALD().score(pool), np.mean(divergences, axis=0), atol=1e-9)
+
+
+def test_a_wrapped_strategy_picks_what_ours_does_in_a_search_and_a_comparison():
+    X, codes = make_table(200, (0.4, 0.3, 0.3))
+    y, theirs = np.array(["a", "b", "c"])[codes], skactiveml.UncertaintySampling("entropy")
+    learners = {
+        name: ActiveLearner(None, strategy, 40, batch_size=10, random_state=0)
+        for name, strategy in {"ours": "entropy", "theirs": ScikitActiveML(theirs)}.items()
+    }
+    curves = compare(learners, X, y, n_repeats=1, verbose=0, random_state=0).curves
+    assert curves.groupby("n_labels").accuracy.nunique().max() == 1
+
+    grid = {"strategy__query_strategy__method": ["entropy", "margin_sampling"]}
+    found = GridSearchCV(learners["theirs"], grid, cv=2).fit(X, y).cv_results_
+    grid = {"strategy": ["entropy", "margin"]}
+    expected = GridSearchCV(learners["ours"], grid, cv=2).fit(X, y).cv_results_
+    assert list(found["mean_test_score"]) == list(expected["mean_test_score"])
+
+
+@pytest.mark.parametrize(
+    ("needs", "cause"),
+    [
+        (("embedding",), "needs must be"),
+        ("proba", "needs must be"),
+        (("committee",), "forest"),
+    ],
+)
+def test_needs_that_are_misspelt_or_cannot_be_met_are_refused(needs, cause):
+    strategy = type("Own", (Margin,), {"needs": needs})()
+    with pytest.raises(ValueError, match=cause):
+        ActiveLearner(strategy=strategy).fit(make_table()[0], oracle=no_oracle)
+
+
+def test_a_wrapped_strategy_that_asks_for_more_is_refused():
+    learner = ActiveLearner(strategy=ScikitActiveML(skactiveml.DiscriminativeAL()))
+    with pytest.raises(ValueError, match=r"discriminator.*query_params"):
+        learner.fit(make_table()[0], oracle=no_oracle)
+
+
+def test_max_candidates_caps_the_rows_that_are_scored():
+    X, y, seen = *make_table(1000), []
+
+    class Highest(Margin):
+        def score(self, pool):
+            seen.append(len(pool.proba) - len(pool.labeled))
+            return X[pool.locate(np.arange(len(pool.proba))), 5]
+
+    learner = ActiveLearner(None, Highest(), 40, n_initial=20, batch_size=10)
+    rows = learner.set_params(max_candidates=100, random_state=0).fit(X, y).labeled_indices_
+    assert seen == [100, 100]
+    assert np.quantile(X[:, 5], 0.8) < X[rows[20:], 5].min() < np.quantile(X[:, 5], 0.97)

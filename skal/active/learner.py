@@ -78,6 +78,9 @@ class ActiveLearner(DecisionClassifier):
     embedding_layer : str, default=None
         For a skorch net, the submodule whose output strategies measure distances on.
         None is the input of its last linear layer.
+    max_candidates : int, default=None
+        The most unlabelled rows that the strategy looks at in a round; a new random
+        sample each time. None leaves it to the strategy.
     n_jobs : int, default=None
         The number of joblib workers that score the pool.
     verbose : int or bool, default=0
@@ -143,6 +146,7 @@ class ActiveLearner(DecisionClassifier):
         "stopping": [StrOptions({"stable"}), callable, None],
         "classes": ["array-like", None],
         "embedding_layer": [str, None],
+        "max_candidates": [_COUNT, None],
         "n_jobs": [Interval(Integral, None, -1, closed="right"), _COUNT, None],
         "verbose": ["verbose"],
         "random_state": ["random_state"],
@@ -163,6 +167,7 @@ class ActiveLearner(DecisionClassifier):
         stopping: Any = None,
         classes: Any = None,
         embedding_layer: str | None = None,
+        max_candidates: int | None = None,
         n_jobs: int | None = None,
         verbose: int = 0,
         random_state: Any = None,
@@ -179,6 +184,7 @@ class ActiveLearner(DecisionClassifier):
         self.stopping = stopping
         self.classes = classes
         self.embedding_layer = embedding_layer
+        self.max_candidates = max_candidates
         self.n_jobs = n_jobs
         self.verbose = verbose
         self.random_state = random_state
@@ -262,6 +268,7 @@ def start_run(learner: ActiveLearner, X: Rows, subgroups: Any) -> LabelingRun:
         Query(
             STRATEGIES[strategy]() if isinstance(strategy, str) else strategy,
             learner.epsilon,
+            learner.max_candidates,
             learner.n_jobs,
         ),
         Schedule.for_pool(

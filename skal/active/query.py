@@ -10,7 +10,7 @@ from skal.models import ClassifierAdapter
 from skal.strategies import Pool, Strategy
 
 #: What a strategy's `needs` may name.
-NEEDS = ("scores", "proba", "embeddings")
+NEEDS = ("scores", "proba", "embeddings", "committee")
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class Query:
 
     strategy: Strategy
     epsilon: float
+    max_candidates: int | None
     n_jobs: int | None
 
     def check(self, model: ClassifierAdapter) -> None:
@@ -35,6 +36,11 @@ class Query:
             raise ValueError(
                 f"The strategy {name} needs predict_proba or a decision_function "
                 f"with one value a class, which {model.name} lacks."
+            )
+        if "committee" in needs and not model.has_committee:
+            raise ValueError(
+                f"The strategy {name} needs a forest, a bagging or soft voting ensemble, "
+                f"or a net with dropout; {model.name} is none of these."
             )
 
     def fill(
@@ -59,12 +65,14 @@ class Query:
             strategy = strategy.cold_start
         if len(chosen) == n:
             return chosen
-        others = np.setdiff1d(pool.candidates, chosen, assume_unique=True)
+        others = np.setdiff1d(pool.locate(pool.candidates), chosen, assume_unique=True)
         return np.append(chosen, rng.choice(others, n - len(chosen), replace=False))
 
     def _select(
         self, strategy: Strategy, pool: Pool, n: int, rng: np.random.Generator
     ) -> np.ndarray:
+        if (cap := self.max_candidates) is not None and len(pool.candidates) > cap:
+            pool = pool.narrowed(pool.sample(max(n, cap), rng))
         available = pool.available.copy()  # the strategy may write to its own
         rows = np.asarray(strategy.select(replace(pool, available=available), n, rng))
         if not _are_distinct_and_available(rows, n, pool.available):
@@ -72,7 +80,7 @@ class Query:
                 f"{type(strategy).__name__}.select must return {n} distinct "
                 f"positions among pool.candidates; got {rows}."
             )
-        return rows.astype(np.intp)
+        return pool.locate(rows)
 
 
 def _are_distinct_and_available(rows: np.ndarray, n: int, available: np.ndarray) -> bool:

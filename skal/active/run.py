@@ -107,9 +107,17 @@ class LabelingRun:
         self.stop_reason = "budget" if is_spent else "pool_exhausted"
 
     def ask(
-        self, labels: Labels, n: int, available: np.ndarray | None = None
+        self,
+        labels: Labels,
+        n: int,
+        available: np.ndarray | None = None,
+        *,
+        among: np.ndarray | None = None,
     ) -> np.ndarray:
-        """Return up to `n` distinct rows that have no label and are `available`."""
+        """Return up to `n` distinct rows that have no label and are in both masks.
+
+        Rows that are not `available` count as covered; those not `among` are ignored.
+        """
         available = (
             np.ones(count_rows(self.X), bool) if available is None else available.copy()
         )
@@ -124,9 +132,11 @@ class LabelingRun:
             known.classes,
             self.subgroups.codes,
         )
+        if among is not None and (available & among).any():
+            pool = pool.narrowed(np.flatnonzero(available & among))
         is_initial = len(labels) < self.schedule.n_initial
         model_for = None if is_initial else partial(self._model_for, labels)
-        n = min(n, int(np.count_nonzero(available)))
+        n = min(n, int(np.count_nonzero(available if among is None else available & among)))
         return self.query.fill(pool, n, model_for, self._round_rng(labels))
 
     def query_model(self, labels: Labels) -> ClassifierAdapter | None:

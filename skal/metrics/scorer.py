@@ -69,7 +69,9 @@ class WorstGroupScorer:
                 "The scorer needs subgroups from exactly one source: the columns that "
                 "it was made with, or the `subgroups` metadata."
             )
-        groups = read_subgroups(self.columns or subgroups, X, by_name=bool(self.columns))
+        groups = read_subgroups(
+            self.columns or subgroups, X, by_name=bool(self.columns) or None
+        )
         return worst_group_accuracy(y, estimator.predict(X), groups.codes)
 
     def get_metadata_routing(self) -> MetadataRequest:

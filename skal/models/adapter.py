@@ -1,6 +1,6 @@
 """The one interface through which skal fits and reads a wrapped estimator."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any, Self
 
@@ -12,6 +12,7 @@ from skal.data import Estimator, Rows, TrainingSet, as_rows, map_rows, seeded_cl
 from skal.data.labels import ignoring_class_count_warning
 from skal.data.rows import NotNumericError, as_matrix, spread_rows, take_rows
 from skal.data.threads import threads_for
+from skal.models.committee import member_proba
 from skal.models.preprocessing import Preprocessing, split_pipeline
 from skal.models.traits import Traits
 
@@ -129,6 +130,10 @@ class ClassifierAdapter(Traits):
         features = self.preprocessing.transform(X)
         values = np.asarray(self.classifier.decision_function(features))
         return np.column_stack([-values, values]) / 2 if values.ndim == 1 else values
+
+    def committee_proba(self, X: Rows) -> Iterator[np.ndarray]:
+        """Yield the probabilities of each member, if the model `has_committee`."""
+        return member_proba(self.classifier, self.preprocessing.transform(X))
 
     def embed(self, X: Rows) -> Any:
         """Return the dense or CSR matrix on which distances between rows are measured."""

@@ -1,8 +1,11 @@
 """What a classifier can do, as far as its methods and parameters tell."""
 
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
 from sklearn.utils.validation import has_fit_parameter
 
 from skal.data import Estimator
+from skal.models.committee import is_committee
 
 
 class Traits:
@@ -44,6 +47,18 @@ class Traits:
         """Whether the classifier gives probabilities or a decision value a class."""
         pairwise = getattr(self.classifier, "decision_function_shape", None) == "ovo"
         return self.has_proba or (self.offers("decision_function") and not pairwise)
+
+    @property
+    def has_committee(self) -> bool:
+        """Whether the classifier can give several predictions for each row."""
+        return is_committee(self.classifier)
+
+    @property
+    def embedding_classifier(self) -> Estimator:
+        """An estimator like the classifier that takes embeddings; a net's last layer."""
+        if self.learns_embedding:
+            return LogisticRegression(max_iter=1000)
+        return FrozenEstimator(self.classifier) if self.is_frozen else self.classifier
 
     @property
     def takes_weights(self) -> bool:

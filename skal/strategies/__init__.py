@@ -1,12 +1,14 @@
 """Strategies: from what is known about the pool to the rows to label next."""
 
 from skal.strategies.badge import BADGE
+from skal.strategies.bald import BALD
 from skal.strategies.base import Random, ScoreStrategy, Strategy
 from skal.strategies.coreset import Coreset
 from skal.strategies.direct import DIRECT
 from skal.strategies.herding import MaxHerding, UHerding
 from skal.strategies.minority import Auto, MinoritySeeking
 from skal.strategies.pool import Pool
+from skal.strategies.skactiveml import ScikitActiveML
 from skal.strategies.typiclust import TypiClust
 from skal.strategies.uncertainty import Entropy, LeastConfidence, Margin
 
@@ -19,6 +21,7 @@ STRATEGIES: dict[str, type[Strategy]] = {
     "entropy": Entropy,
     "coreset": Coreset,
     "badge": BADGE,
+    "bald": BALD,
     "typiclust": TypiClust,
     "minority": MinoritySeeking,
     "direct": DIRECT,
@@ -28,6 +31,7 @@ STRATEGIES: dict[str, type[Strategy]] = {
 
 __all__ = [
     "BADGE",
+    "BALD",
     "DIRECT",
     "STRATEGIES",
     "Auto",
@@ -39,6 +43,7 @@ __all__ = [
     "MinoritySeeking",
     "Pool",
     "Random",
+    "ScikitActiveML",
     "ScoreStrategy",
     "Strategy",
     "TypiClust",

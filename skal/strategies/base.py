@@ -17,9 +17,9 @@ class Strategy(BaseEstimator, ABC):
     ----------
     needs : tuple of str
         What `select` reads from the model: `"scores"` (probabilities or decision
-        values), `"proba"` (true probabilities) and `"embeddings"`. A model that
-        cannot give them is refused before any label is bought. Until a model
-        can be fitted, `cold_start` chooses instead.
+        values), `"proba"` (true probabilities), `"embeddings"` and `"committee"`
+        (several predictions a row). A model that cannot give them is refused before
+        any label is bought. Until a model can be fitted, `cold_start` chooses instead.
 
     Examples
     --------

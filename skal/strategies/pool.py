@@ -1,13 +1,13 @@
 """The view of the pool that strategies read."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from skal.data import Cells, Rows, take_rows
+from skal.data import Cells, Estimator, Rows, take_rows
 from skal.models import ClassifierAdapter
 
 _FEW_CLASSES = 12
@@ -18,7 +18,8 @@ class Pool:
     """What is known about the pool in one round.
 
     Arrays with one entry a row cover all of X, labelled rows too, so a position
-    means the same everywhere. Model outputs are computed when first read.
+    means the same everywhere. Model outputs are computed when first read. Under
+    `max_candidates` the pool is a sample of X; see `locate`.
 
     Attributes
     ----------
@@ -43,6 +44,7 @@ class Pool:
     subgroups: np.ndarray
     needs: tuple[str, ...] = ()
     n_jobs: int | None = None
+    _rows: np.ndarray | None = None
 
     @cached_property
     def candidates(self) -> np.ndarray:
@@ -58,6 +60,11 @@ class Pool:
     def has_proba(self) -> bool:
         """Whether the model's scores are probabilities, not decision values."""
         return self._fitted_model().has_proba
+
+    @property
+    def classifier(self) -> Estimator:
+        """A classifier of the model's kind, to clone and fit on `embeddings`."""
+        return self._fitted_model().embedding_classifier
 
     @property
     def modelled(self) -> np.ndarray:
@@ -106,6 +113,31 @@ class Pool:
         if model.learns_embedding and "embeddings" in self.needs:
             return function(self._net_outputs[:, : len(model.classes)])
         return model.map(lambda X: function(model.scores(X)), self.X, None, self.n_jobs)
+
+    def map_committee(
+        self, function: Callable[[Iterable[np.ndarray]], np.ndarray]
+    ) -> np.ndarray:
+        """Apply a row-wise function to the probabilities of a committee's members."""
+        model = self._fitted_model()
+        return model.map(
+            lambda X: function(model.committee_proba(X)), self.X, None, self.n_jobs
+        )
+
+    def locate(self, rows: np.ndarray) -> np.ndarray:
+        """Return the positions in the user's X, which differ if the pool is a sample."""
+        return rows.astype(np.intp) if self._rows is None else self._rows[rows]
+
+    def narrowed(self, candidates: np.ndarray) -> Self:
+        """Return the pool of only these available rows, and those that are taken."""
+        rows = np.union1d(self.taken, candidates)
+        return replace(
+            self,
+            X=take_rows(self.X, rows),
+            available=self.available[rows],
+            labeled=np.searchsorted(rows, self.labeled),
+            subgroups=self.subgroups[rows],
+            _rows=self.locate(rows),
+        )
 
     def proba_of(self, rows: np.ndarray) -> np.ndarray:
         """Return `proba` for some rows only."""
