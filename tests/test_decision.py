@@ -1,5 +1,6 @@
 """The tuned decision: its maths, and what it promises on test data."""
 
+import re
 from itertools import product
 
 import numpy as np
@@ -162,12 +163,13 @@ def test_a_model_that_underfits_is_mended_on_the_pool():
     assert ours > max(0.8, theirs + 0.1)
 
 
-def test_a_fold_that_fails_does_not_cost_the_run():
+def test_a_decision_whose_folds_fail_is_left_out_with_a_note():
     frame = pd.DataFrame({"word": [*"ab" * 20, "once"]})
     model = make_pipeline(OneHotEncoder(), LogisticRegression())
-    learner = ActiveLearner(model, "random", 41).fit(frame, [0, 1] * 20 + [1])
-    assert "unknown categories" in learner.history_[-1]["note"]
+    learner = ActiveLearner(model, "random", 41, pool_steps=0).fit(frame, [0, 1] * 20 + [1])
+    assert re.search("no tuned decision.*unknown categ", learner.history_[-1]["note"])
     assert learner.score(frame, [0, 1] * 20 + [1]) > 0.9
+    assert not hasattr(learner, "predict_calibrated_proba")
 
 
 def test_the_blend_minimises_its_penalised_log_loss():

@@ -256,10 +256,10 @@ def test_bad_parameters_are_refused_before_a_label_is_bought(settings, cause):
 @pytest.mark.parametrize(
     ("settings", "X", "cause"),
     [
-        ({}, make_people()[0], "could not convert string"),
-        ({}, make_people()[0][["age"]], "contains NaN"),
+        ({"estimator": LogisticRegression()}, make_people()[0], "could not convert string"),
+        ({"estimator": LogisticRegression()}, make_people()[0][["age"]], "contains NaN"),
         ({}, np.where(np.arange(9000) == 5, np.nan, 1)[:, None], "contains NaN"),
-        ({}, np.ones((9, 2, 2)), "dim 3"),
+        ({"estimator": LogisticRegression()}, np.ones((9, 2, 2)), "dim 3"),
         ({}, np.ones((0, 2)), "no rows"),
         ({}, iter([[1], [2]]), "collection of rows"),
         ({}, "data.csv", "collection of rows"),

@@ -42,9 +42,9 @@ class ActiveLearner(DecisionClassifier):
     Parameters
     ----------
     estimator : classifier, default=None
-        Any scikit-learn classifier or Pipeline; None is logistic regression. Put
-        preprocessing inside it. A `FrozenEstimator` drives every query and is
-        never refitted.
+        Any scikit-learn classifier or Pipeline. Put preprocessing inside it. None is
+        logistic regression, behind an encoding of the columns of a raw frame, or TF-IDF
+        for texts. A `FrozenEstimator` drives every query and is never refitted.
     strategy : str or Strategy, default="auto"
         How rows are chosen: a key of `skal.strategies.STRATEGIES`, or an instance.
     budget : int or float, default=100
@@ -81,6 +81,11 @@ class ActiveLearner(DecisionClassifier):
     max_candidates : int, default=None
         The most unlabelled rows that the strategy looks at in a round; a new random
         sample each time. None leaves it to the strategy.
+    pool_steps : int or "auto", default="auto"
+        How many leading steps of a Pipeline are fitted once on all of X, without labels.
+        "auto" takes those known to ignore `y`: scikit-learn's unsupervised transformers,
+        frozen steps, skal's encoders, and any class with ``label_free = True``. With 0,
+        every step is fitted on the model's training rows alone.
     n_jobs : int, default=None
         The number of joblib workers that score the pool.
     verbose : int or bool, default=0
@@ -147,6 +152,7 @@ class ActiveLearner(DecisionClassifier):
         "classes": ["array-like", None],
         "embedding_layer": [str, None],
         "max_candidates": [_COUNT, None],
+        "pool_steps": [Interval(Integral, 0, None, closed="left"), StrOptions({"auto"})],
         "n_jobs": [Interval(Integral, None, -1, closed="right"), _COUNT, None],
         "verbose": ["verbose"],
         "random_state": ["random_state"],
@@ -168,6 +174,7 @@ class ActiveLearner(DecisionClassifier):
         classes: Any = None,
         embedding_layer: str | None = None,
         max_candidates: int | None = None,
+        pool_steps: int | str = "auto",
         n_jobs: int | None = None,
         verbose: int = 0,
         random_state: Any = None,
@@ -185,6 +192,7 @@ class ActiveLearner(DecisionClassifier):
         self.classes = classes
         self.embedding_layer = embedding_layer
         self.max_candidates = max_candidates
+        self.pool_steps = pool_steps
         self.n_jobs = n_jobs
         self.verbose = verbose
         self.random_state = random_state
@@ -264,7 +272,7 @@ def start_run(learner: ActiveLearner, X: Rows, subgroups: Any) -> LabelingRun:
         X,
         read_subgroups(subgroups, X),
         Labels.empty(learner.classes),
-        adapt(learner._template(), seed, layer=learner.embedding_layer),
+        adapt(learner._template(X), seed, layer=learner.embedding_layer),
         Query(
             STRATEGIES[strategy]() if isinstance(strategy, str) else strategy,
             learner.epsilon,
@@ -276,6 +284,7 @@ def start_run(learner: ActiveLearner, X: Rows, subgroups: Any) -> LabelingRun:
         ),
         learner._balancing(),
         StablePredictions() if learner.stopping == "stable" else learner.stopping,
+        learner.pool_steps,
         is_warm=learner.refit == "warm",
         seed=seed,
     )

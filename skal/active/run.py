@@ -48,6 +48,7 @@ class LabelingRun:
     schedule: Schedule
     balancing: Balancing
     stopping: Callable[[Progress], bool] | None
+    pool_steps: int | str
     is_warm: bool
     seed: int
 
@@ -63,7 +64,7 @@ class LabelingRun:
         if self.model.is_fitted:
             self.declared = self.declared.with_classes(self.model.classes)
         #: X in the form that all fits share.
-        self.pool = self.model.open_pool(self.X)
+        self.pool = self.model.fit_on_pool(self.X, self.pool_steps)
         #: The number of labels at which `rounds` ends.
         self.total = min(self.schedule.budget, count_rows(self.X))
         #: What `rounds` has bought and recorded, also after an error, and why it ended.

@@ -22,7 +22,7 @@ _CACHED_CELLS, _MIN_CACHED_ROWS = 2**19, 256
 def row_blocks(X: Rows, n_rows: int | None = None) -> list[slice]:
     """Cut X, or `n_rows` rows like its own, into slices small enough to copy."""
     is_dense = hasattr(X, "shape") and not sparse.issparse(X)
-    width = max(1, math.prod(X.shape[1:])) if is_dense else 1
+    width = max(1, math.prod(X.shape[1:])) if is_dense else getattr(X, "row_cells", 1)
     size = min(_MAX_BLOCK_ROWS, max(1, _BLOCK_CELLS // width))
     return list(gen_batches(n_rows or count_rows(X), size))
 

@@ -143,20 +143,31 @@ def _stored_values(matrix: Any) -> np.ndarray:
     return matrix.data if sparse.issparse(matrix) else matrix
 
 
-def join_rows(first: Rows, second: Rows) -> Rows:
-    """Return the rows of two collections of the same kind, one after the other."""
+def source_rows(X: Rows) -> Rows:
+    """Return the user's own rows, from a collection that caches what is made of them."""
+    if isinstance(X, RowView) and hasattr(X.base, "source"):
+        return take_rows(X.base.source, X.rows)
+    return X.source if is_lazy(X) and hasattr(X, "source") else X
+
+
+def join_rows(*parts: Rows) -> Rows:
+    """Return the rows of collections of the same kind, one after the other."""
+    first, *others = parts = tuple(map(source_rows, parts))
+    if not others:
+        return first
     if isinstance(first, Mapping):
-        return {name: join_rows(part, second[name]) for name, part in first.items()}
+        return {name: join_rows(*(part[name] for part in parts)) for name in first}
     if is_lazy(first):
-        return _Joined(first, second)
+        return _Joined(first, join_rows(*others))
     if nw.dependencies.is_into_dataframe(first):
-        frames = [nw.from_native(part, eager_only=True) for part in (first, second)]
-        return nw.concat(frames).to_native()
+        return nw.concat(
+            [nw.from_native(part, eager_only=True) for part in parts]
+        ).to_native()
     if isinstance(first, list | tuple) or nw.dependencies.is_into_series(first):
-        return [*first, *second]
+        return [row for part in parts for row in part]
     if sparse.issparse(first):
-        return sparse.vstack([first, second], format="csr")
-    return np.concatenate([on_host(first), on_host(second)])
+        return sparse.vstack(parts, format="csr")
+    return np.concatenate([on_host(part) for part in parts])
 
 
 def share_of(n_rows: int, fraction: float) -> int:

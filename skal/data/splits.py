@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from skal.data.blocks import map_rows
-from skal.data.rows import Rows, RowView, count_rows, is_lazy, on_host, take_rows
+from skal.data.rows import Rows, count_rows, is_lazy, on_host, source_rows
 from skal.data.training_set import TrainingSet
 
 # A row with over 2% of the data, and over ten copies, is a common value such as a row of
@@ -46,11 +46,8 @@ def count_up_to(keys: np.ndarray, cells: np.ndarray) -> np.ndarray:
 
 
 def _checksums(X: Rows) -> np.ndarray:
-    # A collection that caches what is made of its rows keeps them as `source`.
-    if isinstance(X, RowView) and hasattr(X.base, "source"):
-        return _checksums(take_rows(X.base.source, X.rows))
-    if is_lazy(X):
-        return _checksums(X.source) if hasattr(X, "source") else np.full(len(X), -1)
+    if is_lazy(X := source_rows(X)):
+        return np.full(len(X), -1)
     if isinstance(X, Mapping):
         parts = np.column_stack([_checksums(part) for part in X.values()])
         return np.where(parts.min(axis=1) < 0, -1, _checksums(parts))

@@ -5,7 +5,6 @@ from typing import Any, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
-from sklearn.linear_model import LogisticRegression
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -14,6 +13,7 @@ from skal.data import Estimator, Rows, as_rows
 from skal.data.rows import is_lazy
 from skal.decision.balancing import Balancing
 from skal.decision.decision import Decision, TunedDecision
+from skal.models.defaults import default_estimator
 
 _SCORE_METHODS = ("predict_proba", "decision_function")
 
@@ -121,10 +121,8 @@ class DecisionClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     def _balancing(self) -> Balancing:
         raise NotImplementedError
 
-    def _template(self) -> Estimator:
-        if self.estimator is None:
-            return LogisticRegression(max_iter=1000)
-        return self.estimator
+    def _template(self, X: Rows = None) -> Estimator:
+        return default_estimator(X) if self.estimator is None else self.estimator
 
     def _start_fit(self, X: Rows) -> None:
         """Forget the last fit, and note the columns of X if it has any."""

@@ -55,7 +55,7 @@ class ClassifierAdapter(Traits):
     def is_incremental(self) -> bool:
         """Whether `update` can take one batch at a time."""
         stops_early = getattr(self.classifier, "early_stopping", False)
-        needs_all_rows = self.preprocessing.steps or self.balances_classes or stops_early
+        needs_all_rows = len(self.preprocessing) or self.balances_classes or stops_early
         return self.is_frozen or (self.offers("partial_fit") and not needs_all_rows)
 
     @property
@@ -65,11 +65,17 @@ class ClassifierAdapter(Traits):
 
     def fresh(self, seed: int, classes: Any = ()) -> Self:
         """Return an unfitted model of the same estimator, for these known classes."""
-        return type(self)(self.template, seed, classes, self.layer)
+        model = type(self)(self.template, seed, classes, self.layer)
+        model.preprocessing.adopt(self.preprocessing.shared)
+        return model
+
+    def fit_on_pool(self, X: Rows, n_steps: int | str) -> Rows:
+        """Fit the steps that need no labels, for all `fresh` models; return X opened."""
+        return self.open_pool(self.preprocessing.fit_on_pool(X, n_steps))
 
     def open_pool(self, X: Rows) -> Rows:
         """Return X in the form in which all fits of one run share it."""
-        return X
+        return self.preprocessing.shared.open(X)
 
     def check_features(self, features: Rows) -> None:
         """Refuse input that the classifier cannot read, where its tags would not tell."""

@@ -8,6 +8,8 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from skal.data import Estimator, Rows, TrainingSet
+from skal.data.rows import source_rows
+from skal.models.pool_features import PoolSteps, fit_pool_steps, fit_transform
 from skal.models.resampling import reads_raw_rows, resample
 
 
@@ -26,9 +28,15 @@ class Preprocessing:
     whatever the routing settings.
     """
 
+    #: The steps that each fit fits anew.
     steps: list[Estimator]
+    #: Those before them, which were fitted once on the pool.
+    shared: PoolSteps = field(default_factory=PoolSteps)
     #: The samplers that the last fit left out, and why.
     notes: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.shared.steps) + len(self.steps)
 
     @property
     def resamples(self) -> bool:
@@ -47,39 +55,66 @@ class Preprocessing:
             for part in (step, *step.get_params(deep=True).values())
         )
 
+    def fit_on_pool(self, X: Rows, n_steps: int | str) -> Rows:
+        """Fit the leading steps that need no labels; return X, with their output kept."""
+        if not isinstance(n_steps, str) and len(self._transformers(n_steps)) < n_steps:
+            raise ValueError(
+                f"pool_steps={n_steps} needs a Pipeline that starts with as many "
+                "transformers."
+            )
+        self.shared, X = fit_pool_steps(self.steps, X, n_steps)
+        self.steps = self.steps[len(self.shared.steps) :]
+        return X
+
+    def adopt(self, shared: PoolSteps) -> None:
+        """Make the first steps of this clone the fitted ones of another."""
+        for own, fitted in zip(self.steps, shared.steps, strict=False):
+            vars(own).update(vars(fitted))
+        self.shared, self.steps = shared, self.steps[len(shared.steps) :]
+
     def fit(self, data: TrainingSet, sampler: Estimator = None) -> TrainingSet:
         """Fit the steps, and return what the classifier is to train on."""
-        steps = list(self.steps)
-        if sampler is not None:
-            steps.insert(0 if reads_raw_rows(sampler) else len(steps), sampler)
-        for step in steps:
-            if not _is_sampler(step):
-                data = replace(data, X=_fit_transform(step, data.X, data.y))
-                continue
-            try:
-                data = resample(step, data)
-            except Exception as error:
-                name = type(step).__name__
-                self.notes.append(f"Fitted without the sampler {name}: {error}")
-        return data
+        if sampler is not None and reads_raw_rows(sampler):
+            data, sampler = (
+                self._resample(sampler, replace(data, X=source_rows(data.X))),
+                None,
+            )
+        data = replace(data, X=self.shared.transform(data.X))
+        for step in self.steps:
+            if _is_sampler(step):
+                data = self._resample(step, data)
+            else:
+                data = replace(data, X=fit_transform(step, data.X, data.y))
+        return data if sampler is None else self._resample(sampler, data)
 
     def try_fit(self, X: Rows, y: np.ndarray | None) -> Exception | None:
         """Fit the transformers alone, and return their error if they fail."""
+        X = self.shared.transform(X)
         try:
             for step in self._transformers():
-                X = _fit_transform(step, X, y)
+                X = fit_transform(step, X, y)
         except Exception as error:
             return error
         return None
 
     def transform(self, X: Rows) -> Rows:
         """Return the classifier's input for these rows."""
+        X = self.shared.transform(X)
         for step in self._transformers():
             X = step.transform(X)
         return X
 
-    def _transformers(self) -> list[Estimator]:
-        return [step for step in self.steps if not _is_sampler(step)]
+    def _resample(self, sampler: Estimator, data: TrainingSet) -> TrainingSet:
+        try:
+            return resample(sampler, data)
+        except Exception as error:
+            self.notes.append(
+                f"Fitted without the sampler {type(sampler).__name__}: {error}"
+            )
+            return data
+
+    def _transformers(self, n_steps: int | None = None) -> list[Estimator]:
+        return [step for step in self.steps[:n_steps] if not _is_sampler(step)]
 
 
 def _is_sampler(step: Estimator) -> bool:
@@ -94,11 +129,3 @@ def _flatten(estimator: Estimator) -> list[Estimator]:
         return [estimator]
     steps = [step for _, step in estimator.steps if step not in (None, "passthrough")]
     return [leaf for step in steps for leaf in _flatten(step)]
-
-
-def _fit_transform(step: Estimator, X: Rows, y: np.ndarray | None) -> Rows:
-    if isinstance(step, FrozenEstimator):
-        return step.transform(X)
-    if hasattr(step, "fit_transform"):
-        return step.fit_transform(X, y)
-    return step.fit(X, y).transform(X)

@@ -26,9 +26,10 @@ class ResNetAdapter(NetAdapter):
 
     def open_pool(self, X: Rows) -> Rows:
         """Return X in a form that all rounds share, so that each image is read once."""
-        if self.preprocessing.steps:
-            return X
+        if len(self.preprocessing):
+            return super().open_pool(X)
         self.classifier.check_parameters()
+        X = self.preprocessing.transform(X)  # another model may have opened it
         images, rows = self.classifier.open_images(X)
         return images if len(rows) == len(images) else X
 

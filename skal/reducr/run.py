@@ -128,7 +128,7 @@ class SelectionRun:
         """Let a net select as it trains; return the rows that it selected most often."""
         groups = self.priorities.groups(data)[candidates]
         table = self._tabulate(data, candidates)
-        is_mapped = isinstance(data.X, np.memmap) and not self.model.preprocessing.steps
+        is_mapped = isinstance(data.X, np.memmap) and not len(self.model.preprocessing)
         X = (RowView if is_mapped else take_rows)(data.X, candidates)
         pool = TrainingSet(X, data.y[candidates], groups)
         with tqdm(unit="epoch", disable=not self.verbose) as bar:

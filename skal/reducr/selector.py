@@ -55,8 +55,8 @@ class REDUCRSelector(DecisionClassifier):
     Parameters
     ----------
     estimator : classifier, default=None
-        A classifier or Pipeline with probabilities or decision values; None is
-        logistic regression.
+        A classifier or Pipeline with probabilities or decision values. None is
+        logistic regression, behind whatever encoding a raw frame or texts need.
     fraction : float, default=0.1
         The share of the rows of X to keep, rounded down; at least one row a class.
     rule : str, default="auto"
@@ -88,6 +88,11 @@ class REDUCRSelector(DecisionClassifier):
         "per_group" does so for each subgroup, and needs `subgroups` as column names.
         "reweight" refits on the kept rows with weights of 1 / group size. None is the
         model as it was trained.
+    pool_steps : int or "auto", default="auto"
+        How many leading steps of a Pipeline are fitted once on all of X, without labels.
+        "auto" takes those known to ignore `y`: scikit-learn's unsupervised transformers,
+        frozen steps, skal's encoders, and any class with ``label_free = True``. With 0,
+        every step is fitted on the model's training rows alone.
     n_jobs : int, default=None
         The number of joblib workers that fit and apply the reference models.
     verbose : int or bool, default=0
@@ -151,6 +156,7 @@ class REDUCRSelector(DecisionClassifier):
         "eta": [Interval(Real, 0, None, closed="left"), StrOptions({"auto"})],
         "gamma": [Interval(Real, 0, None, closed="left")],
         "balance": [StrOptions(BALANCES), None],
+        "pool_steps": [Interval(Integral, 0, None, closed="left"), StrOptions({"auto"})],
         "n_jobs": [Integral, None],
         "verbose": ["verbose"],
         "random_state": ["random_state"],
@@ -169,6 +175,7 @@ class REDUCRSelector(DecisionClassifier):
         eta: float | str = "auto",
         gamma: float = 9,
         balance: str | None = "auto",
+        pool_steps: int | str = "auto",
         n_jobs: int | None = None,
         verbose: int = 0,
         random_state: Any = None,
@@ -183,6 +190,7 @@ class REDUCRSelector(DecisionClassifier):
         self.eta = eta
         self.gamma = gamma
         self.balance = balance
+        self.pool_steps = pool_steps
         self.n_jobs = n_jobs
         self.verbose = verbose
         self.random_state = random_state
@@ -222,9 +230,7 @@ class REDUCRSelector(DecisionClassifier):
         X, y, found = self._read(X, y, subgroups)
         run = self._start(X, distinct(y), found)
         given = _read_holdout(run.priorities, X_val, y_val, subgroups_val)
-        if self.reference_estimator is None:  # then all models can share what is read
-            X = run.model.open_pool(X)
-            given = given and replace(given, X=run.model.open_pool(given.X))
+        X, given = self._open(run, X, given)
         data = TrainingSet(X, y, found.codes)
         candidates = run.split(data, given, is_stream=False)
         n_keep = max(share_of(len(y), self.fraction), len(self.classes_))
@@ -288,7 +294,7 @@ class REDUCRSelector(DecisionClassifier):
             known = distinct(y if classes is None else np.asarray(classes))
             self._stream_ = self._start(X, known, found)
         elif not hasattr(self, "_stream_"):  # go on from `fit`, which keeps no rows
-            self._stream_ = self._make_run(self.classes_, found)
+            self._stream_ = self._make_run(X, self.classes_, found)
             self._stream_.model = self._decision.model
         self._check_columns(X, reset=False)
         run = self._stream_
@@ -334,14 +340,29 @@ class REDUCRSelector(DecisionClassifier):
                 "y has only one class, and a classifier needs two. In a stream, pass "
                 "`classes` to the first partial_fit."
             )
-        run = self._make_run(classes, subgroups)
+        run = self._make_run(X, classes, subgroups)
         self._start_fit(X)
         self.classes_ = classes
         return run
 
-    def _make_run(self, classes: np.ndarray, subgroups: Subgroups) -> SelectionRun:
+    def _open(
+        self, run: SelectionRun, X: Rows, given: TrainingSet | None
+    ) -> tuple[Rows, TrainingSet | None]:
+        """Fit the label-free steps on X, and read it and `X_val` once for all models."""
+        if self.reference_estimator is None:
+            X = run.model.fit_on_pool(X, self.pool_steps)
+            if run.reference is not None:
+                run.reference.template = run.model.fresh(0, self.classes_)
+            return X, given and replace(given, X=run.model.open_pool(given.X))
+        X = run.model.preprocessing.fit_on_pool(X, self.pool_steps)
+        if run.reference is not None:
+            n_steps = "auto" if self.pool_steps else 0
+            X = run.reference.template.preprocessing.fit_on_pool(X, n_steps)
+        return X, given
+
+    def _make_run(self, X: Rows, classes: np.ndarray, subgroups: Subgroups) -> SelectionRun:
         rng = np.random.default_rng(draw_seed(self.random_state))
-        model = reference = adapt(self._template(), draw_seed(rng), classes)
+        model = reference = adapt(self._template(X), draw_seed(rng), classes)
         if self.reference_estimator is not None:
             reference = adapt(self.reference_estimator, draw_seed(rng), classes)
         for part in model, reference:

@@ -1,0 +1,182 @@
+"""The model for `estimator=None`, made of scikit-learn's, NumPy's and pandas' parts only.
+
+It holds no code of skal's, so that it loads where skal is not installed.
+"""
+
+import os
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+from sklearn.compose import ColumnTransformer
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline, make_union
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    OneHotEncoder,
+    SplineTransformer,
+    StandardScaler,
+)
+
+from skal.data import Estimator, Rows
+from skal.data.rows import is_lazy, spread_positions, spread_rows
+from skal.models.label_free import leaves
+
+_INSPECTED_ROWS = 2000
+_IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+_NUMBERS = {"boolean", "decimal", "empty", "floating", "integer", "mixed-integer-float"}
+_DATES = {"date", "datetime", "datetime64"}
+#: A few hundred labels cannot weigh more categories of one column than this.
+_MAX_CATEGORIES = 50
+#: A column of many values that have this many words on average is free text.
+_MIN_WORDS = 2
+#: The length in seconds of a year, a week and a day, and the pieces that each is cut into.
+_CYCLES = {31_556_952: 6, 604_800: 7, 86_400: 6}
+#: TF-IDF rows have length 1, on which the usual penalty lets a model learn too little.
+_TEXT_C = 20
+
+
+def default_estimator(X: Rows = None) -> Estimator:
+    """Return a logistic regression, behind whatever encoding X needs."""
+    plain = LogisticRegression(max_iter=1000)
+    if X is None or isinstance(X, dict):
+        return plain
+    if nw.dependencies.is_into_dataframe(X):
+        encoder = _encode_frame(nw.from_native(X, eager_only=True))
+        return plain if encoder is None else make_pipeline(encoder, plain)
+    if not is_lazy(X) and len(getattr(X, "shape", ())) == 2:
+        return plain
+    sample = spread_rows(X, _INSPECTED_ROWS if not is_lazy(X) else 1)
+    values = [sample[0]] if is_lazy(X) else list(sample)
+    if _are_images(values):
+        raise ValueError(
+            "X looks like images, which need a pretrained encoder. With skal's `encoders` "
+            "extra, pass estimator=make_pipeline(ImageEncoder(), LogisticRegression()); "
+            "ImageEncoder is in skal.encoders."
+        )
+    if any(isinstance(value, str) for value in values):
+        return make_pipeline(*_encode_text(), plain.set_params(C=_TEXT_C))
+    return plain
+
+
+def _are_images(values: list[Any]) -> bool:
+    def is_image(value: Any) -> bool:
+        if isinstance(value, str | os.PathLike):
+            return str(value).lower().endswith(_IMAGE_SUFFIXES)
+        return np.ndim(value[0] if isinstance(value, tuple) else value) >= 2
+
+    return all(map(is_image, values[:20]))
+
+
+def _encode_frame(frame: Any) -> Estimator:
+    """Return a transformer for each kind of column; None for numbers without gaps."""
+    columns = list(frame.iter_columns())
+    is_plain = (c.dtype.is_numeric() or c.dtype.is_boolean() for c in columns)
+    if all(is_plain) and not any(pd.isna(column.to_numpy()).any() for column in columns):
+        return None
+    has_names = all(isinstance(name, str) for name in frame.columns)
+    keys: dict[str, list[Any]] = {}
+    for place, column in enumerate(columns):
+        keys.setdefault(_kind(column), []).append(column.name if has_names else place)
+
+    one_hot = OneHotEncoder(handle_unknown="ignore", max_categories=_MAX_CATEGORIES)
+    numbers = make_pipeline(
+        SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True),
+        StandardScaler(),
+    )
+    shared = {
+        "numbers": numbers,
+        "categories": one_hot,
+        "mixed": make_pipeline(_cast(str), clone(one_hot)),
+        "durations": make_pipeline(*_as_seconds("timedelta64[s]"), StandardScaler()),
+    }
+    parts = [(kind, shared[kind], keys[kind]) for kind in shared if kind in keys]
+    for kind, encode in ("date", _encode_date), ("text", _encode_text):
+        parts += [
+            (f"{kind}{i}", make_pipeline(*encode()), key)
+            for i, key in enumerate(keys.get(kind, []))
+        ]
+    # The parts pass arrays and sparse matrices, whatever scikit-learn's global setting.
+    encoder = ColumnTransformer([], sparse_threshold=float("text" in keys))
+    encoder.set_output(transform="default").set_params(transformers=parts)
+    for leaf in leaves(encoder):
+        if hasattr(leaf, "set_output"):
+            leaf.set_output(transform="default")
+    return encoder
+
+
+def _kind(column: Any) -> str:
+    """Tell what a column holds, from a sample of the values that are no gaps."""
+    if column.dtype.is_numeric() or column.dtype.is_boolean():
+        return "numbers"
+    present = column.drop_nulls()
+    values = pd.Series(
+        present[spread_positions(len(present), _INSPECTED_ROWS)].to_list(), dtype=object
+    )
+    found = pd.api.types.infer_dtype(values)
+    if column.dtype in (nw.Datetime, nw.Date) or found in _DATES:
+        return "date"
+    if column.dtype == nw.Duration:
+        return "durations"
+    if found in _NUMBERS and column.dtype == nw.Object:
+        return "numbers"
+    if found == "string" and (kind := _kind_of_strings(values, column.name)):
+        return kind
+    # OneHotEncoder can sort neither pandas' NA nor values of several types.
+    has_na = getattr(getattr(column.to_native(), "dtype", None), "na_value", None) is pd.NA
+    is_plain = found == "string" and column.dtype != nw.Object and not has_na
+    return "categories" if is_plain else "mixed"
+
+
+def _kind_of_strings(values: pd.Series, name: Any) -> str | None:
+    if _are_images(values.tolist()):
+        raise ValueError(
+            f"The column {name!r} looks like image files. Drop it, or give it to "
+            "skal.encoders.ImageEncoder in a ColumnTransformer."
+        )
+    if values.str.match(r"\d{4}-\d\d-\d\d").all():
+        return "date"
+    is_varied = values.nunique() > min(_MAX_CATEGORIES, len(values) / 2)
+    return (
+        "text" if is_varied and values.str.split().str.len().mean() >= _MIN_WORDS else None
+    )
+
+
+def _encode_text() -> list[Estimator]:
+    # As strings, gaps become a word of their own.
+    return [_cast("T"), TfidfVectorizer(sublinear_tf=True, token_pattern=r"\w+")]
+
+
+def _encode_date() -> list[Estimator]:
+    """Return steps that give the time, and the place in the year, the week and the day."""
+    cycles = [
+        SplineTransformer(
+            degree=1, knots=np.linspace(0, length, n + 1)[:, None], extrapolation="periodic"
+        )
+        for length, n in _CYCLES.items()
+    ]
+    options = {"utc": True, "format": "ISO8601", "errors": "coerce"}
+    return [
+        _cast(None),
+        FunctionTransformer(pd.to_datetime, kw_args=options),
+        FunctionTransformer(pd.DatetimeIndex.tz_convert, kw_args={"tz": None}),
+        FunctionTransformer(np.expand_dims, kw_args={"axis": 1}),
+        *_as_seconds("datetime64[s]"),
+        make_union(StandardScaler(), *cycles).set_output(transform="default"),
+    ]
+
+
+def _as_seconds(dtype: str) -> list[Estimator]:
+    not_a_time = float(np.iinfo(np.int64).min)
+    fill = SimpleImputer(
+        missing_values=not_a_time, strategy="median", keep_empty_features=True
+    )
+    return [_cast(dtype), _cast("float64"), fill]
+
+
+def _cast(dtype: Any) -> Estimator:
+    return FunctionTransformer(np.asarray, kw_args={"dtype": dtype})
