@@ -17,13 +17,14 @@ from sklearn.utils.estimator_checks import (
     parametrize_with_checks,
 )
 
-from skal import ActiveLearner, REDUCRSelector
+from skal import ActiveLearner, REDUCRSelector, TunedDecisionClassifier
 from skal.metrics import make_worst_group_scorer
 from skal.strategies import TypiClust
 from tests.helpers import make_people, make_people_model, make_table
 
 ESTIMATORS = [
     ActiveLearner(),
+    TunedDecisionClassifier(),
     REDUCRSelector(),
     REDUCRSelector(SGDClassifier(), fraction=0.3),
 ]

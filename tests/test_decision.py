@@ -23,8 +23,10 @@ from sklearn.svm import LinearSVC
 
 from skal import ActiveLearner
 from skal.decision.calibration import Calibration, fit_blend
-from skal.decision.offsets import Evidence, tune_offsets
+from skal.decision.evidence import Evidence, Outcome
+from skal.decision.offsets import tune_offsets
 from skal.metrics import worst_class_accuracy, worst_group_accuracy
+from skal.objectives import WorstGroup
 from tests.helpers import make_table, with_gaps
 
 
@@ -45,13 +47,16 @@ def test_offsets_come_near_a_grid_search(seed):
     rng = np.random.default_rng(seed)
     logits = rng.normal(size=(1500, 3)) * [1, 2, 3] + [2, 0, -3]
     subgroups = rng.integers(2, size=1500)
-    evidence = Evidence(softmax(logits, axis=1), subgroups, np.full((2, 3), 50))
+    counts, classes = np.full((2, 3), 50), np.arange(3)
+    evidence = Evidence(
+        softmax(logits, 1), np.ones(1500), subgroups, counts, classes, classes
+    )
 
     def merit(offsets):
-        return evidence.merit(evidence.hits((logits + offsets).argmax(axis=1)))
+        return WorstGroup().merit(Outcome(evidence, (logits + offsets).argmax(axis=1)))
 
     best = max(merit([0, a, b]) for a, b in product(np.linspace(-1, 4, 41), repeat=2))
-    assert merit(tune_offsets(logits, evidence)) > best - 0.01
+    assert merit(tune_offsets(logits, evidence, WorstGroup())[0]) > best - 0.01
 
 
 def test_calibration_recovers_a_temperature_and_biases():

@@ -10,6 +10,7 @@ import skal
 ROOT = Path(skal.__file__).parent
 LAYERS = [
     "_sklearn",
+    "_plotting",
     "data",
     "metrics",
     "nets",

@@ -24,7 +24,8 @@ from skal.data import (
     read_labels,
     read_subgroups,
 )
-from skal.decision import BALANCES, Balancing, DecisionClassifier
+from skal.decision.balancing import Balancing
+from skal.decision.base import SHARED_CONSTRAINTS, DecisionClassifier
 from skal.models import adapt
 from skal.strategies import STRATEGIES, Strategy
 
@@ -57,8 +58,12 @@ class ActiveLearner(DecisionClassifier):
         "auto", batches are random only until the strategy has what it needs.
     batch_size : int, float or "auto", default="auto"
         Labels a round; "auto" is a tenth of the budget.
+    objective : str, objective or callable, default="worst_group"
+        What the decision is tuned for: "worst_group", "accuracy", "balanced_accuracy",
+        "f1" (of the rarest class), "f1_macro", an object of `skal.objectives`, or a
+        function of a confusion matrix. It never changes which rows are chosen.
     balance : {"auto", "per_group", "reweight", None}, default="auto"
-        "auto" tunes the decision for worst-group plus average accuracy, from the
+        "auto" tunes the decision for `objective`, from the
         labels and the unlabelled pool; to close a gap between subgroups or to mend
         a model that underfits, it retrains the model on rows of the pool that it
         labels itself. "per_group" gives each subgroup its own thresholds instead,
@@ -97,6 +102,8 @@ class ActiveLearner(DecisionClassifier):
     ----------
     estimator_ : classifier
         The fitted clone of `estimator`.
+    decision_ : Decision
+        What was decided, and what to expect of it.
     classes_ : ndarray of shape (n_classes,)
         The classes, sorted.
     labeled_indices_ : ndarray of shape (n_labels,)
@@ -135,7 +142,7 @@ class ActiveLearner(DecisionClassifier):
     __metadata_request__fit = {"subgroups": True, "oracle": True}
 
     _parameter_constraints = {
-        "estimator": [HasMethods(["fit", "get_params"]), None],
+        **SHARED_CONSTRAINTS,
         "strategy": [StrOptions(set(STRATEGIES)), Strategy],
         "budget": [_COUNT, _FRACTION],
         "epsilon": [Interval(Real, 0, 1, closed="both")],
@@ -145,17 +152,14 @@ class ActiveLearner(DecisionClassifier):
             StrOptions({"auto"}),
         ],
         "batch_size": [_COUNT, _FRACTION, StrOptions({"auto"})],
-        "balance": [StrOptions(BALANCES), None],
         "sampler": [HasMethods(["fit_resample"]), None],
         "refit": [StrOptions({"scratch", "warm"})],
         "stopping": [StrOptions({"stable"}), callable, None],
         "classes": ["array-like", None],
         "embedding_layer": [str, None],
         "max_candidates": [_COUNT, None],
-        "pool_steps": [Interval(Integral, 0, None, closed="left"), StrOptions({"auto"})],
         "n_jobs": [Interval(Integral, None, -1, closed="right"), _COUNT, None],
         "verbose": ["verbose"],
-        "random_state": ["random_state"],
     }
 
     def __init__(
@@ -167,6 +171,7 @@ class ActiveLearner(DecisionClassifier):
         epsilon: float = 0.0,
         n_initial: float | str = "auto",
         batch_size: float | str = "auto",
+        objective: Any = "worst_group",
         balance: str | None = "auto",
         sampler: Estimator = None,
         refit: str = "scratch",
@@ -185,6 +190,7 @@ class ActiveLearner(DecisionClassifier):
         self.epsilon = epsilon
         self.n_initial = n_initial
         self.batch_size = batch_size
+        self.objective = objective
         self.balance = balance
         self.sampler = sampler
         self.refit = refit
@@ -242,7 +248,7 @@ class ActiveLearner(DecisionClassifier):
         return self
 
     def _balancing(self) -> Balancing:
-        return Balancing(self.balance, self.sampler)
+        return Balancing(self.balance, self.objective, self.sampler)
 
     def _finish(
         self,
@@ -326,5 +332,7 @@ def _read_y(
             "the oracle would get positions within a fold. Drop one of the two."
         )
     if oracle is None:
-        return run.declared.with_classes(labels), labels
+        declared = run.declared.with_classes(labels)
+        run.balancing.check_classes(declared.classes)
+        return declared, labels
     return run.declared.with_rows(np.flatnonzero(present), labels), oracle

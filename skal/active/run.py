@@ -14,7 +14,8 @@ from skal.active.query import Query
 from skal.active.schedule import Schedule
 from skal.active.stopping import Progress
 from skal.data import Labels, Rows, Subgroups, count_rows, distinct, draw_seed, take_rows
-from skal.decision import Balancing, Decision
+from skal.decision import Decision
+from skal.decision.balancing import Balancing
 from skal.models import ClassifierAdapter, attempt_fit
 from skal.models.checks import check_model, check_pool
 from skal.strategies import Pool, Strategy
@@ -61,6 +62,8 @@ class LabelingRun:
                 f"refit='warm' needs a net, or a model whose warm_start goes on from its "
                 f"last solution; {self.model.name} is neither. Use refit='scratch'."
             )
+        if self.declared.is_closed:
+            self.balancing.check_classes(self.declared.classes)
         if self.model.is_fitted:
             self.declared = self.declared.with_classes(self.model.classes)
         #: X in the form that all fits share.

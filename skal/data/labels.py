@@ -16,6 +16,10 @@ from skal.data.rows import Rows, count_rows, on_host
 
 def read_labels(y: Any, X: Rows, name: str = "y") -> tuple[np.ndarray, np.ndarray]:
     """Return a mask of the rows of X that have a label in `y`, and those labels."""
+    if y is None:
+        raise ValueError(
+            f"This requires {name} to be passed, but the target {name} is None."
+        )
     check_aligned(y, X, name)
     column = as_column(y)
     if column.ndim != 1 and column.shape[1:] != (1,):
@@ -36,10 +40,6 @@ def read_labels(y: Any, X: Rows, name: str = "y") -> tuple[np.ndarray, np.ndarra
 
 def read_complete_labels(y: Any, X: Rows, name: str = "y") -> np.ndarray:
     """Return the labels of a `y` that must have no gaps."""
-    if y is None:
-        raise ValueError(
-            f"This requires {name} to be passed, but the target {name} is None."
-        )
     present, labels = read_labels(y, X, name)
     if not present.all():
         raise ValueError(

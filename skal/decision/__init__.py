@@ -1,7 +1,7 @@
-"""The final model and its decision, in which both estimators end."""
+"""The final model and its decision, in which all of skal's estimators end."""
 
-from skal.decision.balancing import BALANCES, Balancing
-from skal.decision.base import DecisionClassifier
+from skal.decision.classifier import TunedDecisionClassifier
 from skal.decision.decision import Decision
+from skal.decision.display import DecisionDisplay
 
-__all__ = ["BALANCES", "Balancing", "Decision", "DecisionClassifier"]
+__all__ = ["Decision", "DecisionDisplay", "TunedDecisionClassifier"]

@@ -1,7 +1,9 @@
-"""From the `balance` and `sampler` parameters to a fitted model and its decision."""
+"""From `balance`, `objective` and `sampler` to a fitted model and its decision."""
 
+import warnings
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -9,9 +11,10 @@ from sklearn.base import BaseEstimator
 from skal.data import Estimator, Labels, Rows, Subgroups, TrainingSet
 from skal.decision.decision import Decision
 from skal.decision.held_out import FoldError, HeldOut, score_out_of_fold
-from skal.decision.tuning import PoolTuner, tune_on_holdout
+from skal.decision.tuning import Tuner
 from skal.decision.weights import group_weights
 from skal.models import ClassifierAdapter
+from skal.objectives import Objective, WorstGroup, as_objective
 
 #: The values of `balance`, beside None.
 BALANCES = {"auto", "per_group", "reweight"}
@@ -20,8 +23,14 @@ BALANCES = {"auto", "per_group", "reweight"}
 class Balancing(BaseEstimator):
     """How the returned model is fitted and its decision made; see `ActiveLearner`."""
 
-    def __init__(self, balance: str | None = "auto", sampler: Estimator = None) -> None:
+    def __init__(
+        self,
+        balance: str | None = "auto",
+        objective: Any = "worst_group",
+        sampler: Estimator = None,
+    ) -> None:
         self.balance = balance
+        self.objective = objective
         self.sampler = sampler
 
     @property
@@ -51,6 +60,20 @@ class Balancing(BaseEstimator):
                 "A FrozenEstimator is never refitted, so it takes neither a sampler "
                 "nor balance='reweight'."
             )
+        if not self._has_default_objective and not self._tunes(model):
+            cause = (
+                f"{model.name} has no scores"
+                if self.is_tuned
+                else f"balance={self.balance!r}"
+            )
+            raise ValueError(
+                f"objective={self.objective!r} needs a tuned decision, but {cause}, so "
+                "nothing is tuned."
+            )
+
+    def check_classes(self, classes: np.ndarray) -> None:
+        """Refuse an objective that does not suit these classes, which are all there are."""
+        as_objective(self.objective).check_classes(classes, classes)
 
     def fit_model(
         self,
@@ -72,34 +95,55 @@ class Balancing(BaseEstimator):
         self, model: ClassifierAdapter, X: Rows, subgroups: Subgroups, labels: Labels
     ) -> Decision:
         """Make the decision for a model that `fit_model` fitted on these labels."""
-        notes = model.preprocessing.notes
         if not self._tunes(model):
-            return Decision(model, notes)
+            return Decision(model, model, model.preprocessing.notes)
 
         def refit(data: TrainingSet) -> ClassifierAdapter:
             return model.fresh(model.seed, labels.classes).fit(data, sampler=self.sampler)
 
+        objective = as_objective(self.objective)
         try:
+            objective.check_classes(labels.classes, model.classes)
             held_out = score_out_of_fold(model, refit, X, subgroups, labels)
-        except FoldError as error:
-            fresh = model.fresh(model.seed, labels.classes)
-            reweighting = Balancing("reweight", self.sampler)
-            model = reweighting.fit_model(fresh, labels.training_set(X, subgroups))
-            return Decision(model, [*notes, f"Reweighted, with no tuned decision: {error}"])
-        tuner = PoolTuner(model, X, subgroups, held_out, self.is_per_group)
-        decision = tuner.tune(refit if self._may_retrain(model) else None)
-        return replace(decision, notes=[*notes, *decision.notes])
+        except (FoldError, ValueError) as error:  # the labels are paid for
+            return self._reweight_instead(model, labels.training_set(X, subgroups), error)
+        tuner = Tuner(model, held_out, subgroups, objective, self.is_per_group)
+        return self._completed(
+            tuner.on_pool(X, refit if self._may_retrain(model) else None)
+        )
 
     def decide_on_holdout(
         self,
         model: ClassifierAdapter,
         held_out: HeldOut,
         subgroups: Subgroups,
-        log_prior_shift: np.ndarray,
+        class_weights: np.ndarray,
     ) -> Decision:
-        """Make the decision from a labelled sample; see `tune_on_holdout`."""
-        return tune_on_holdout(
-            model, held_out, subgroups, log_prior_shift, self.is_per_group
+        """Decide on a random sample, whose rows stand for `class_weights` rows each."""
+        objective: Objective = WorstGroup(1, "recall")
+        if not self._has_default_objective:
+            objective = as_objective(self.objective)
+        tuner = Tuner(model, held_out, subgroups, objective, self.is_per_group)
+        return self._completed(tuner.on_holdout(class_weights))
+
+    @property
+    def _has_default_objective(self) -> bool:
+        return isinstance(self.objective, str) and self.objective == "worst_group"
+
+    def _completed(self, decision: Decision) -> Decision:
+        notes = [*decision.base.preprocessing.notes, *decision.notes]
+        return replace(decision, notes=notes, objective=self.objective)
+
+    def _reweight_instead(
+        self, model: ClassifierAdapter, data: TrainingSet, error: Exception
+    ) -> Decision:
+        note = f"Reweighted, with no tuned decision: {error}"
+        if not self._has_default_objective:
+            warnings.warn(note, stacklevel=2)
+        fresh = model.fresh(model.seed, model.known_classes)
+        model = Balancing("reweight", sampler=self.sampler).fit_model(fresh, data)
+        return Decision(
+            model, model, [*model.preprocessing.notes, note], objective_met=False
         )
 
     def _tunes(self, model: ClassifierAdapter) -> bool:
@@ -110,7 +154,8 @@ class Balancing(BaseEstimator):
 
     def _weighs_subgroups(self, model: ClassifierAdapter) -> bool:
         # Own thresholds, or else retraining, close gaps between subgroups better.
-        return not (self.is_per_group or self._may_retrain(model))
+        is_closed_otherwise = self.is_per_group or self._may_retrain(model)
+        return as_objective(self.objective).reads_subgroups and not is_closed_otherwise
 
     def _weights(self, model: ClassifierAdapter, data: TrainingSet) -> np.ndarray | None:
         if self.balance is None or (

@@ -1,7 +1,8 @@
 """The predicting half of skal's estimators."""
 
 from copy import deepcopy
-from typing import Any, cast
+from numbers import Integral
+from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
@@ -9,18 +10,29 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from skal._sklearn import HasMethods, Interval, StrOptions
 from skal.data import Estimator, Rows, as_rows
 from skal.data.rows import is_lazy
-from skal.decision.balancing import Balancing
-from skal.decision.decision import Decision, TunedDecision
+from skal.decision.balancing import BALANCES, Balancing
+from skal.decision.decision import Decision
+from skal.decision.export import to_sklearn
 from skal.models.defaults import default_estimator
+from skal.objectives import OBJECTIVES, Objective
 
+#: The parameters that all subclasses have.
+SHARED_CONSTRAINTS = {
+    "estimator": [HasMethods(["fit", "get_params"]), None],
+    "objective": [StrOptions(set(OBJECTIVES)), Objective, callable],
+    "balance": [StrOptions(BALANCES), None],
+    "pool_steps": [Interval(Integral, 0, None, closed="left"), StrOptions({"auto"})],
+    "random_state": ["random_state"],
+}
 _SCORE_METHODS = ("predict_proba", "decision_function")
 
 
 def _is_tuned(self: "DecisionClassifier") -> bool:
     if hasattr(self, "estimator_"):
-        return isinstance(self._decision, TunedDecision)
+        return self.decision_.shift is not None
     has_scores = any(hasattr(self._template(), name) for name in _SCORE_METHODS)
     return has_scores and self._balancing().is_tuned
 
@@ -53,7 +65,7 @@ class DecisionClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             Labels from `classes_`.
         """
         X = self._checked(X)
-        return self._decision.predict(X)
+        return self.decision_.predict(X)
 
     @_estimator_has("predict_proba")
     def predict_proba(self, X: Rows) -> np.ndarray:
@@ -72,7 +84,7 @@ class DecisionClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             A column for each of `classes_`; 0 for a class that had no label.
         """
         X = self._checked(X)
-        return self._aligned(self._decision.proba(X))
+        return self._aligned(self.decision_.proba(X))
 
     @available_if(_is_tuned)
     def predict_calibrated_proba(self, X: Rows) -> np.ndarray:
@@ -91,7 +103,7 @@ class DecisionClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             A column for each of `classes_`; 0 for a class that had no label.
         """
         X = self._checked(X)
-        return self._aligned(cast(TunedDecision, self._decision).calibrated_proba(X))
+        return self._aligned(self.decision_.calibrated_proba(X))
 
     @_estimator_has("decision_function")
     def decision_function(self, X: Rows) -> np.ndarray:
@@ -108,15 +120,36 @@ class DecisionClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             A column for each of `classes_`; very low for a class that had no label.
         """
         X, lowest = self._checked(X), float(np.finfo(np.float32).min)
-        values = self._aligned(self._decision.decision_values(X), fill=lowest)
+        values = self._aligned(self.decision_.decision_values(X), fill=lowest)
         return values[:, 1] - values[:, 0] if len(self.classes_) == 2 else values
+
+    def to_sklearn(self) -> Estimator:
+        """Return an estimator that predicts the same, and needs no skal to load or run.
+
+        For a linear model, that is a copy of `estimator_` with the decision built into
+        its coefficients. For another model of two classes, it is `estimator_` inside
+        a `FixedThresholdClassifier`.
+
+        Returns
+        -------
+        estimator
+            Fitted, and made of scikit-learn's parts and your own.
+
+        Raises
+        ------
+        ValueError
+            For ``balance="per_group"``, a non-linear model of over two classes, or a
+            model that holds one of skal's encoders or nets.
+        """
+        check_is_fitted(self)
+        return to_sklearn(self.decision_)
 
     def _checked(self, X: Rows) -> Rows:
         check_is_fitted(self)
         return as_rows(X)
 
     def _aligned(self, scores: np.ndarray, fill: float = 0) -> np.ndarray:
-        return self._decision.model.align(scores, self.classes_, fill)
+        return self.decision_.model.align(scores, self.classes_, fill)
 
     def _balancing(self) -> Balancing:
         raise NotImplementedError
@@ -135,7 +168,7 @@ class DecisionClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             validate_data(self, X, skip_check_array=True, reset=reset)
 
     def _set_decision(self, decision: Decision) -> None:
-        self._decision, self.estimator_ = decision, decision.model.estimator
+        self.decision_, self.estimator_ = decision, decision.model.estimator
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "estimator_")

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from skal._plotting import axes
+
 _AXIS_TITLES = {
     "n_labels": "Labels",
     "n_selected": "Rows selected",
@@ -46,7 +48,7 @@ def lines(
     table: pd.DataFrame, x: str, y: str, hue: str, ax: Any, title: str = ""
 ) -> ComparisonDisplay:
     """Draw a line for each value of `hue`; a single point gets an error bar."""
-    ax, artists, bands = _axes(ax), {}, {}
+    ax, artists, bands = axes(ax), {}, {}
     for name, part in table.groupby(hue, sort=False):
         mean, reach = _mean_and_reach(part.groupby(x)[y])
         (artists[name],) = ax.plot(mean.index, mean, marker="o", markersize=3)
@@ -64,7 +66,7 @@ def lines(
 
 def bars(table: pd.DataFrame, x: str, y: str, hue: str, ax: Any) -> ComparisonDisplay:
     """Draw a cluster of bars for each value of `x`."""
-    ax, artists = _axes(ax), {}
+    ax, artists = axes(ax), {}
     ticks, width = table[x].unique(), 0.8 / table[hue].nunique()
     for place, (name, part) in enumerate(table.groupby(hue, sort=False)):
         mean, reach = (
@@ -79,16 +81,6 @@ def bars(table: pd.DataFrame, x: str, y: str, hue: str, ax: Any) -> ComparisonDi
     return _finish(
         ax, x, y, "", artists, {name: bar.errorbar for name, bar in artists.items()}
     )
-
-
-def _axes(ax: Any) -> Any:
-    if ax is not None:
-        return ax
-    try:
-        import matplotlib.pyplot as plt
-    except ImportError as error:
-        raise ImportError("Plots need matplotlib: install skal's `plot` extra.") from error
-    return plt.subplots(layout="constrained")[1]
 
 
 def _mean_and_reach(grouped: Any) -> tuple[pd.Series, pd.Series]:

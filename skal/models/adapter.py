@@ -52,6 +52,11 @@ class ClassifierAdapter(Traits):
         return np.asarray(self.classifier.classes_) if self._seen is None else self._seen
 
     @property
+    def numbers_classes(self) -> bool:
+        """Whether the classifier on its own predicts numbers in place of the labels."""
+        return sorted(self.classifier.classes_.tolist()) != self.classes.tolist()
+
+    @property
     def is_incremental(self) -> bool:
         """Whether `update` can take one batch at a time."""
         stops_early = getattr(self.classifier, "early_stopping", False)
@@ -172,6 +177,13 @@ class ClassifierAdapter(Traits):
         """Apply a function that calls this model to blocks of X."""
         # A net fills the cores by itself, and its hooks and modes suit no second thread.
         return map_rows(function, X, rows, None if self.learns_embedding else n_jobs)
+
+    def as_logits(self, scores: np.ndarray) -> np.ndarray:
+        """Return decision values as they are, or the log of probabilities; -inf for 0."""
+        with np.errstate(divide="ignore"):
+            return (
+                np.log(scores, dtype=np.float64) if self.has_proba else scores.astype(float)
+            )
 
     def as_proba(self, scores: np.ndarray, classes: np.ndarray) -> np.ndarray:
         """Return probabilities, or the softmax of decision values, for these classes."""

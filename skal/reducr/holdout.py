@@ -54,13 +54,13 @@ class Holdout:
             self._checksums = np.union1d(self._checksums, held)
         return rng.permutation(np.flatnonzero(~(is_taken | is_copy_of_held)))
 
-    def log_prior_shift(self) -> np.ndarray:
-        """Return, for each class, how much commoner it is in the population than here."""
+    def class_weights(self) -> np.ndarray:
+        """Return, for each class, how many rows of the population a row here stands for."""
         here, overall = (
             counts.reshape(len(self.cells.classes), -1).sum(axis=1).clip(min=1)
             for counts in (self.counts, self.population)
         )
-        return np.zeros(len(here)) if self.is_given else np.log(overall / here)
+        return np.ones(len(here)) if self.is_given else overall / here
 
     def _count(self, data: TrainingSet) -> np.ndarray:
         return self.cells.count(data.y, data.subgroups).ravel()

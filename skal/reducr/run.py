@@ -11,7 +11,8 @@ from tqdm.auto import tqdm
 from skal.data import TrainingSet, draw_seed, share_of, take_rows
 from skal.data.rows import RowView
 from skal.data.splits import deal_folds
-from skal.decision import Balancing, Decision
+from skal.decision import Decision
+from skal.decision.balancing import Balancing
 from skal.decision.held_out import HeldOut
 from skal.models import ClassifierAdapter, attempt_fit
 from skal.reducr.holdout import Holdout
@@ -149,16 +150,17 @@ class SelectionRun:
         """Tune on the holdout or, where little was left for one, on a fold of `trained`."""
         model, subgroups = self.model, self.priorities.subgroups
         if not balancing.is_tuned:
-            return Decision(model, [])
+            return Decision(model, model, model.preprocessing.notes)
         judge, held = model, replace(self.held, X=self._holdout_input)
-        shift = self.holdout.log_prior_shift()[self.priorities.codes(model.classes)]
+        weights = self.holdout.class_weights()[self.priorities.codes(model.classes)]
         if trained is not None:
             is_test = deal_folds(trained, _N_FOLDS, self.rng) == 0
             if len(np.unique(trained.y[is_test])) == len(model.classes):
                 judge = self.fresh_model().fit(trained.take(np.flatnonzero(~is_test)))
-                held, shift = trained.take(np.flatnonzero(is_test)), np.zeros_like(shift)
+                held = trained.take(np.flatnonzero(is_test))
+                weights = np.full(len(weights), len(is_test) / is_test.sum())
         held_out = HeldOut.score(judge, held, len(subgroups.names))
-        return balancing.decide_on_holdout(model, held_out, subgroups, shift)
+        return balancing.decide_on_holdout(model, held_out, subgroups, weights)
 
     def review(self, selected_groups: np.ndarray) -> float:
         """Judge the model on the holdout, tell the rule, and return the worst accuracy."""

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.metaestimators import available_if
 
-from skal._sklearn import HasMethods, Interval, RealNotInt, StrOptions, check_parameters
+from skal._sklearn import Interval, RealNotInt, StrOptions, check_parameters
 from skal.data import (
     Estimator,
     Rows,
@@ -22,7 +22,8 @@ from skal.data import (
     share_of,
     take_rows,
 )
-from skal.decision import BALANCES, Balancing, DecisionClassifier
+from skal.decision.balancing import Balancing
+from skal.decision.base import SHARED_CONSTRAINTS, DecisionClassifier
 from skal.models import ClassifierAdapter, adapt
 from skal.models.checks import check_model
 from skal.reducr import rules
@@ -39,7 +40,6 @@ from skal.reducr.run import SelectionRun
 #: The values of `rule`.
 RULES = ("auto", "reducr", "rho_loss", "train_loss", "uniform", "balanced")
 
-_CLASSIFIER = [HasMethods(["fit", "get_params"]), None]
 _MAX_FRACTION_WITH_HOLDOUT = 0.9
 _METADATA = dict.fromkeys(["X_val", "y_val", "subgroups", "subgroups_val"], True)
 
@@ -83,8 +83,13 @@ class REDUCRSelector(DecisionClassifier):
         selections, which moves them as far as the paper's long runs do.
     gamma : float, default=9
         An expert counts the rows of its own group 1 + gamma times.
+    objective : str, objective or callable, default="worst_group"
+        What the decision is tuned for: "worst_group", "accuracy", "balanced_accuracy",
+        "f1" (of the rarest class), "f1_macro", an object of `skal.objectives`, or a
+        function of a confusion matrix. Here "worst_group" is
+        ``WorstGroup(1, average="recall")``.
     balance : {"auto", "per_group", "reweight", None}, default="auto"
-        "auto" tunes the decision on the holdout, for worst plus mean group accuracy.
+        "auto" tunes the decision on the holdout, for `objective`.
         "per_group" does so for each subgroup, and needs `subgroups` as column names.
         "reweight" refits on the kept rows with weights of 1 / group size. None is the
         model as it was trained.
@@ -105,6 +110,8 @@ class REDUCRSelector(DecisionClassifier):
     ----------
     estimator_ : classifier
         The fitted clone of `estimator`.
+    decision_ : Decision
+        What was decided, and what to expect of it.
     classes_ : ndarray of shape (n_classes,)
         The classes, sorted.
     sample_indices_ : ndarray
@@ -142,10 +149,10 @@ class REDUCRSelector(DecisionClassifier):
     __metadata_request__fit_resample = {"subgroups": True}
 
     _parameter_constraints = {
-        "estimator": _CLASSIFIER,
+        **SHARED_CONSTRAINTS,
         "fraction": [Interval(Real, 0, 1, closed="right")],
         "rule": [StrOptions(set(RULES))],
-        "reference_estimator": _CLASSIFIER,
+        "reference_estimator": SHARED_CONSTRAINTS["estimator"],
         "experts": [StrOptions({"auto", "fitted", "shifted"})],
         "holdout": [
             Interval(RealNotInt, 0, 1, closed="neither"),
@@ -155,11 +162,8 @@ class REDUCRSelector(DecisionClassifier):
         "superclasses": [Mapping, None],
         "eta": [Interval(Real, 0, None, closed="left"), StrOptions({"auto"})],
         "gamma": [Interval(Real, 0, None, closed="left")],
-        "balance": [StrOptions(BALANCES), None],
-        "pool_steps": [Interval(Integral, 0, None, closed="left"), StrOptions({"auto"})],
         "n_jobs": [Integral, None],
         "verbose": ["verbose"],
-        "random_state": ["random_state"],
     }
 
     def __init__(
@@ -174,6 +178,7 @@ class REDUCRSelector(DecisionClassifier):
         superclasses: Mapping[Any, Any] | None = None,
         eta: float | str = "auto",
         gamma: float = 9,
+        objective: Any = "worst_group",
         balance: str | None = "auto",
         pool_steps: int | str = "auto",
         n_jobs: int | None = None,
@@ -189,6 +194,7 @@ class REDUCRSelector(DecisionClassifier):
         self.superclasses = superclasses
         self.eta = eta
         self.gamma = gamma
+        self.objective = objective
         self.balance = balance
         self.pool_steps = pool_steps
         self.n_jobs = n_jobs
@@ -295,7 +301,7 @@ class REDUCRSelector(DecisionClassifier):
             self._stream_ = self._start(X, known, found)
         elif not hasattr(self, "_stream_"):  # go on from `fit`, which keeps no rows
             self._stream_ = self._make_run(X, self.classes_, found)
-            self._stream_.model = self._decision.model
+            self._stream_.model = self.decision_.model
         self._check_columns(X, reset=False)
         run = self._stream_
         if not run.model.is_incremental:
@@ -332,7 +338,7 @@ class REDUCRSelector(DecisionClassifier):
         return X, read_complete_labels(y, X), found
 
     def _balancing(self) -> Balancing:
-        return Balancing(self.balance)
+        return Balancing(self.balance, self.objective)
 
     def _start(self, X: Rows, classes: np.ndarray, subgroups: Subgroups) -> SelectionRun:
         if len(classes) < 2:
@@ -368,6 +374,7 @@ class REDUCRSelector(DecisionClassifier):
         for part in model, reference:
             _check_model(part, classes)
         self._balancing().check(model, subgroups)
+        self._balancing().check_classes(classes)
 
         priorities = Priorities(classes, self.superclasses, subgroups)
         rule, judge = self._make_rule(model, reference.fresh(0, classes), priorities)

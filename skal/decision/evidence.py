@@ -1,0 +1,163 @@
+"""Rows that stand for the population, and the confusion that a decision makes on them."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.special import betaincinv, logit
+
+from skal.data import sum_by
+
+# The calibration's error is a curve over the logit of a class's probability: a shift for
+# all rows and for each subgroup, a tilt, and a bump at each knot. These are the standard
+# deviations of their Gaussian priors, in logits; `benchmarks.objectives` checks coverage.
+_KNOTS = np.linspace(-7.5, 7.5, 7)
+_SHIFT, _SUBGROUP_SHIFT, _TILT, _BUMP = 2.0, 0.5, 0.3, 0.5
+_TINY = 1e-12
+
+
+@dataclass
+class Evidence:
+    """A weighted sample of the population, with what is known of each row's class."""
+
+    #: Estimated class probabilities, or one-hot labels.
+    proba: np.ndarray
+    #: How many rows of the population each row stands for.
+    weights: np.ndarray
+    subgroups: np.ndarray
+    #: The labels in each subgroup × class cell.
+    label_counts: np.ndarray
+    #: The model's classes, and all that are known.
+    classes: np.ndarray
+    known_classes: np.ndarray
+    #: The first so many rows calibrated the probabilities; None if all are real labels.
+    n_calibrated: int | None = None
+    _errors: dict[int, np.ndarray] = field(default_factory=dict, init=False, repr=False)
+
+    @cached_property
+    def mass(self) -> np.ndarray:
+        """How many rows of each class a row stands for."""
+        return self.proba * self.weights[:, None]
+
+    @cached_property
+    def support(self) -> np.ndarray:
+        """The mass of each subgroup × class cell."""
+        return self.by_subgroup(self.mass)
+
+    def by_subgroup(self, values: np.ndarray) -> np.ndarray:
+        """Return the column sums of `values` within each subgroup."""
+        return sum_by(self.subgroups, values, len(self.label_counts))
+
+    def calibration_errors(self, label: int) -> np.ndarray:
+        """Return E, such that a class's mass is off by E ε for standard normal ε.
+
+        With the curve's basis B scaled to its prior and V = p (1 − p), Laplace's
+        approximation gives its coefficients the precision I + Bᵀ V B over the labelled
+        rows. If that is L Lᵀ, then E = weights · V · B L⁻ᵀ.
+        """
+        if self.n_calibrated is None:
+            return np.zeros((len(self.proba), 1))
+        if label not in self._errors:
+            p, labeled = self.proba[:, label], slice(self.n_calibrated)
+            basis, variance = self._basis(p), (p * (1 - p))[:, None]
+            precision = (
+                np.eye(basis.shape[1]) + basis[labeled].T @ (variance * basis)[labeled]
+            )
+            whitened = basis @ np.linalg.inv(np.linalg.cholesky(precision)).T
+            self._errors = {label: self.weights[:, None] * variance * whitened}
+        return self._errors[label]
+
+    def _basis(self, proba: np.ndarray) -> np.ndarray:
+        z = logit(proba).clip(_KNOTS[0], _KNOTS[-1])[:, None]
+        bumps = np.maximum(0, 1 - np.abs(z - _KNOTS) / (_KNOTS[1] - _KNOTS[0]))
+        members = np.eye(len(self.label_counts))[self.subgroups]
+        return np.hstack(
+            [_SHIFT + 0 * z, _TILT * z, _BUMP * bumps, _SUBGROUP_SHIFT * members]
+        )
+
+
+class Outcome:
+    """The expected confusion of one decision; see `skal.objectives.Confusion`."""
+
+    def __init__(self, evidence: Evidence, predictions: np.ndarray) -> None:
+        self.evidence, self.predictions, self.classes = (
+            evidence,
+            predictions,
+            evidence.classes,
+        )
+        self.label_counts, self.support = evidence.label_counts, evidence.support
+
+    def tally(self, values: np.ndarray) -> np.ndarray:
+        """Sum by subgroup and predicted class a value for each row, or row and class."""
+        cells = self.evidence.subgroups * len(self.classes) + self.predictions
+        own = pick(values, np.arange(len(values)), self.predictions)
+        return np.bincount(cells, own, self.support.size).reshape(self.support.shape)
+
+    @cached_property
+    def hits(self) -> np.ndarray:
+        """The rows that belong to a class and are given it."""
+        return self.tally(self.evidence.mass)
+
+    @cached_property
+    def predicted(self) -> np.ndarray:
+        """The rows that are given each class."""
+        return self.tally(self.evidence.weights)
+
+    @cached_property
+    def matrix(self) -> np.ndarray:
+        """True against predicted class, over all subgroups and all known classes."""
+        seen = np.stack(
+            [self.tally(true).sum(axis=-2) for true in self.evidence.mass.T], -2
+        )
+        places = self.evidence.known_classes[:, None] == self.classes
+        return places @ seen.clip(min=0) @ places.T
+
+    def rate(self, name: str, label: int, quantile: float | None = None) -> np.ndarray:
+        """Return a class's "recall" or "precision", or a quantile of its uncertainty."""
+        if quantile is not None:
+            return self.bound(name, label, quantile, pooled=True)[..., 0]
+        total = self.support if name == "recall" else self.predicted
+        return self.hits[..., label].sum(axis=-1) / (total[..., label].sum(axis=-1) + _TINY)
+
+    def bound(self, name: str, label: int, quantile: Any, *, pooled: bool) -> np.ndarray:
+        """Return a quantile of a rate in each subgroup or, if `pooled`, in all as one.
+
+        The rate r = hits / total gets the Beta(n r + ½, n (1 − r) + ½) of n real labels,
+        for the n that matches its variance. That has a part from the calibration, by the
+        delta method, and a part from the sample's size.
+        """
+        evidence, errors = self.evidence, self.evidence.calibration_errors(label)
+        hits, squares = self.hits[..., label], evidence.weights**2
+        hit_errors = np.stack([self.tally(column)[..., label] for column in errors.T], -1)
+        if name == "recall":
+            total, total_errors = self.support[:, label], evidence.by_subgroup(errors)
+            squares = evidence.by_subgroup(squares[:, None] * evidence.proba[:, [label]])[
+                :, 0
+            ]
+        else:
+            total, total_errors = self.predicted[..., label], 0 * hit_errors
+            squares = self.tally(squares)[..., label]
+        if pooled:
+            hits, total, squares = (
+                v.sum(axis=-1, keepdims=True) for v in (hits, total, squares)
+            )
+            hit_errors, total_errors = (
+                v.sum(axis=-2, keepdims=True) for v in (hit_errors, total_errors)
+            )
+        total = total.clip(min=_TINY)
+        rate = (hits / total).clip(0, 1)
+        from_calibration = np.square(hit_errors - rate[..., None] * total_errors).sum(
+            axis=-1
+        )
+        # A survey has probabilities for labels, so only the pool's own size adds noise.
+        from_sample = squares if evidence.n_calibrated is None else total
+        n = total**2 / (
+            from_calibration / (rate * (1 - rate) + _TINY) + from_sample + _TINY
+        )
+        return betaincinv(n * rate + 0.5, n * (1 - rate) + 0.5, quantile)
+
+
+def pick(values: np.ndarray, rows: np.ndarray, classes: Any) -> np.ndarray:
+    """Return the rows' values: for these classes, if `values` has a column a class."""
+    return values[rows] if values.ndim == 1 else values[rows, classes]

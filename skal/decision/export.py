@@ -1,0 +1,81 @@
+"""Turn a model and its decision into an estimator that needs no skal."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+
+import numpy as np
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.ensemble import VotingClassifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
+from sklearn.model_selection import FixedThresholdClassifier
+
+from skal.data import Estimator
+from skal.decision.decision import Decision, Shift
+from skal.models.preprocessing import split_pipeline
+
+_SOFTMAX_MODELS = LogisticRegression | LogisticRegressionCV | LinearDiscriminantAnalysis
+
+
+def to_sklearn(decision: Decision) -> Estimator:
+    """Return a copy of the model that predicts as the decision does."""
+    model, shift = decision.model, decision.shift
+    if decision.subgroups is not None:
+        raise ValueError(
+            "balance='per_group' reads each row's subgroup when it predicts, which no "
+            "scikit-learn estimator does. Apply decision_.class_factors yourself."
+        )
+    if own := next(_skal_parts(model.estimator), None):
+        raise ValueError(f"The model holds {own}, which needs skal wherever it runs.")
+    exported = deepcopy(model.estimator)
+    classifier = split_pipeline(exported)[1]
+    if shift is not None and _is_linear(classifier, model.has_proba):
+        _shift_intercept(classifier, shift)
+        return exported
+    if shift is not None and len(decision.classes) > 2:
+        raise ValueError(
+            "With more than two classes, the decision can only be built into a linear "
+            f"model whose probabilities, if any, are a softmax; {model.name} is none. Use "
+            "(estimator_.predict_proba(X) * decision_.class_factors).argmax(axis=1)."
+        )
+    # Fitting these wrappers only tells them the classes: a frozen model reads no rows.
+    no_rows = np.zeros((len(decision.classes), 1)), decision.classes
+    if model.numbers_classes:
+        voters = [("model", FrozenEstimator(exported))]
+        exported = VotingClassifier(voters, voting="soft").fit(*no_rows)
+    if shift is None:
+        return exported
+    method = "predict_proba" if model.has_proba else "decision_function"
+    return FixedThresholdClassifier(
+        FrozenEstimator(exported),
+        threshold=float(decision.threshold),
+        pos_label=decision.classes.tolist()[1],
+        response_method=method,
+    ).fit(*no_rows)
+
+
+def _is_linear(classifier: Estimator, has_proba: bool) -> bool:
+    """Tell whether the log of its scores is X @ coef_.T + intercept_, up to a constant."""
+    if not {"coef_", "intercept_"} <= set(vars(classifier)):
+        return False
+    is_sigmoid = (
+        getattr(classifier, "loss", None) == "log_loss" and len(classifier.classes_) == 2
+    )
+    return not has_proba or is_sigmoid or isinstance(classifier, _SOFTMAX_MODELS)
+
+
+def _shift_intercept(classifier: Estimator, shift: Shift) -> None:
+    log_factors = shift.log_factors[0]
+    offsets = np.diff(log_factors) if len(log_factors) == 2 else log_factors
+    classifier.coef_ = float(shift.slope) * classifier.coef_
+    classifier.intercept_ = (shift.slope * (classifier.intercept_ + offsets)).astype(
+        classifier.coef_.dtype
+    )
+
+
+def _skal_parts(estimator: Estimator) -> Iterator[str]:
+    for part in (estimator, *estimator.get_params(deep=True).values()):
+        if any(kind.__module__.startswith("skal.") for kind in type(part).__mro__):
+            yield type(part).__name__
+        elif isinstance(part, FrozenEstimator):
+            yield from _skal_parts(part.estimator)

@@ -1,0 +1,332 @@
+"""What a decision is tuned for: from a confusion matrix to a number to maximise."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from numbers import Real
+from typing import Any, Protocol
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from skal._sklearn import Interval, StrOptions
+
+__all__ = ["Cost", "MinPrecision", "MinRecall", "WorstGroup"]
+
+#: Recalls within about this much of the lowest count as worst too: all are estimates.
+_SOFTNESS = 0.04
+#: One standard error of a rate near ½, times the root of the labels behind it.
+_CAUTION = 0.5
+#: A group with fewer labels may be a slip of the hand, so it cannot count as the worst.
+_TRUSTED_LABELS = 3
+#: Its recall is worth this much a label instead, which buys about 1% of the predictions.
+_WORTH_OF_A_LABEL = 0.02
+_TINY = 1e-12
+
+
+class Confusion(Protocol):
+    """Expected counts under one decision or, along a first axis, under several.
+
+    The last two axes are the subgroup and the class.
+    """
+
+    #: The classes that the model predicts.
+    classes: np.ndarray
+
+    @property
+    def label_counts(self) -> np.ndarray:
+        """The real labels behind the estimates."""
+
+    @property
+    def support(self) -> np.ndarray:
+        """The rows that belong to each class."""
+
+    @property
+    def predicted(self) -> np.ndarray:
+        """The rows that are given each class."""
+
+    @property
+    def hits(self) -> np.ndarray:
+        """The rows that belong to a class and are given it."""
+
+    @property
+    def matrix(self) -> np.ndarray:
+        """True against predicted class, over all subgroups and all known classes."""
+
+    def rate(self, name: str, label: int, quantile: float | None = None) -> np.ndarray:
+        """Return a class's "recall" or "precision", or a quantile of its uncertainty."""
+
+
+class Objective(BaseEstimator, ABC):
+    """Base class of the objectives."""
+
+    #: Whether the subgroups matter to it.
+    reads_subgroups = False
+
+    @abstractmethod
+    def merit(self, confusion: Confusion) -> np.ndarray:
+        """Return a number for each decision; higher is better."""
+
+    def check_classes(self, classes: np.ndarray, seen: np.ndarray) -> None:
+        """Refuse classes that do not suit; only those `seen` can be predicted."""
+
+    def target(self, confusion: Confusion) -> int | None:
+        """Return the position of the one class that it is about, if there is one."""
+        return None
+
+    def shortfall(self, confusion: Confusion) -> str:
+        """Say which promise the decision cannot keep, if any."""
+        return ""
+
+
+class WorstGroup(Objective):
+    """The recall of the worst group, plus a multiple of the average (`"worst_group"`).
+
+    A group with under three labels is lifted a little, but never counts as the worst.
+
+    Parameters
+    ----------
+    accuracy_weight : float, default=1.4
+        What a point of the average is worth, in points of the worst recall. With 0, all
+        groups are levelled, whatever it costs. The default keeps the average within
+        about a point of a class-weighted fit's on the benchmark tables.
+    average : {"accuracy", "recall"}, default="accuracy"
+        Whether that average is over the rows, or over the groups.
+
+    Examples
+    --------
+    >>> from skal import ActiveLearner
+    >>> from skal.objectives import WorstGroup
+    >>> learner = ActiveLearner(objective=WorstGroup(accuracy_weight=0.5))
+    """
+
+    reads_subgroups = True
+    _parameter_constraints = {
+        "accuracy_weight": [Interval(Real, 0, None, closed="left")],
+        "average": [StrOptions({"accuracy", "recall"})],
+    }
+
+    def __init__(self, accuracy_weight: float = 1.4, average: str = "accuracy") -> None:
+        self.accuracy_weight = accuracy_weight
+        self.average = average
+
+    def merit(self, confusion: Confusion) -> np.ndarray:
+        """Return softmin(recall − its standard error) + accuracy_weight × the average."""
+        counts, support = confusion.label_counts.ravel(), confusion.support.ravel()
+        hits = confusion.hits.reshape(*confusion.hits.shape[:-2], -1)
+        recall = hits / (support + _TINY)
+        is_trusted = _are_trusted(counts)
+        cautious = (recall - _CAUTION / np.sqrt(counts + 1))[..., is_trusted]
+        worst = -_SOFTNESS * np.log(np.exp(-cautious / _SOFTNESS).sum(axis=-1))
+        accuracy = hits.sum(axis=-1) / support.sum()
+        if self.average == "recall":
+            return worst + self.accuracy_weight * recall @ _group_weights(counts)
+        lift = recall @ (~is_trusted * _group_weights(counts))
+        return worst + self.accuracy_weight * accuracy + lift
+
+
+class _Accuracy(Objective):
+    def merit(self, confusion: Confusion) -> np.ndarray:
+        return confusion.hits.sum(axis=(-2, -1)) / confusion.support.sum()
+
+
+class _BalancedAccuracy(Objective):
+    def merit(self, confusion: Confusion) -> np.ndarray:
+        recall = confusion.hits.sum(axis=-2) / (confusion.support.sum(axis=0) + _TINY)
+        return recall @ _group_weights(confusion.label_counts.sum(axis=0))
+
+
+class _MacroF1(Objective):
+    def merit(self, confusion: Confusion) -> np.ndarray:
+        return _f1(confusion).mean(axis=-1)
+
+
+class _OfOneClass(Objective):
+    label: Any = None
+
+    def check_classes(self, classes: np.ndarray, seen: np.ndarray) -> None:
+        if self.label is not None and self.label not in seen.tolist():
+            raise ValueError(f"{self!r} is about none of the classes {seen.tolist()}.")
+
+    def target(self, confusion: Confusion) -> int:
+        if self.label is not None:
+            return confusion.classes.tolist().index(self.label)
+        is_trusted = _are_trusted(confusion.label_counts.sum(axis=0))
+        if len(is_trusted) > 2:  # a stray label must not become the class that matters
+            return int(np.where(is_trusted, confusion.support.sum(axis=0), np.inf).argmin())
+        return int(confusion.support.sum(axis=0).argmin())
+
+
+class _F1(_OfOneClass):
+    def merit(self, confusion: Confusion) -> np.ndarray:
+        return _f1(confusion)[..., self.target(confusion)]
+
+
+class _Floor(_OfOneClass):
+    #: The rate that has a floor, and the one that is raised as far as the floor allows.
+    floored: str
+    raised: str
+
+    _parameter_constraints = {
+        "value": [Interval(Real, 0, 1, closed="right")],
+        "confidence": [Interval(Real, 0, 1, closed="neither")],
+    }
+
+    def __init__(self, value: float, label: Any = None, confidence: float = 0.8) -> None:
+        self.value = value
+        self.label = label
+        self.confidence = confidence
+
+    def merit(self, confusion: Confusion) -> np.ndarray:
+        """Rank decisions that hold the floor by the other rate, and others by the bound."""
+        bound, other = (
+            self._bound(confusion),
+            confusion.rate(self.raised, self.target(confusion)),
+        )
+        return np.where(bound >= self.value, 1 + other, bound)
+
+    def shortfall(self, confusion: Confusion) -> str:
+        """Say how high a floor would have held, if this one does not."""
+        if (bound := float(self._bound(confusion))) >= self.value:
+            return ""
+        label = confusion.classes.tolist()[self.target(confusion)]
+        return (
+            f"A {self.floored} of {self.value:g} on the class {label!r} cannot be reached "
+            f"with confidence {self.confidence:g}. The decision gives the most that can, "
+            f"{bound:.2f}. More labels or a better model may raise it."
+        )
+
+    def _bound(self, confusion: Confusion) -> np.ndarray:
+        return confusion.rate(self.floored, self.target(confusion), 1 - self.confidence)
+
+
+class MinPrecision(_Floor):
+    """The highest recall on a class at which its precision stays above a floor.
+
+    A floor that cannot be reached gives a warning and the most precise decision.
+
+    Parameters
+    ----------
+    value : float
+        The floor, between 0 and 1.
+    label : class label, default=None
+        The class; None is the rarest.
+    confidence : float, default=0.8
+        How sure to be of the floor, given the uncertainty of the calibration. More
+        confidence costs recall; 0.5 aims at the floor itself.
+
+    Examples
+    --------
+    >>> from skal import ActiveLearner
+    >>> from skal.objectives import MinPrecision
+    >>> learner = ActiveLearner(objective=MinPrecision(0.5, label="fraud"))
+    """
+
+    floored, raised = "precision", "recall"
+
+
+class MinRecall(_Floor):
+    """The highest precision on a class at which its recall stays above a floor.
+
+    A floor that cannot be reached gives a warning and the decision of highest recall.
+
+    Parameters
+    ----------
+    value : float
+        The floor, between 0 and 1.
+    label : class label, default=None
+        The class; None is the rarest.
+    confidence : float, default=0.8
+        How sure to be of the floor, given the uncertainty of the calibration. More
+        confidence costs precision; 0.5 aims at the floor itself.
+
+    Examples
+    --------
+    >>> from skal import ActiveLearner
+    >>> from skal.objectives import MinRecall
+    >>> learner = ActiveLearner(objective=MinRecall(0.9))
+    """
+
+    floored, raised = "recall", "precision"
+
+
+class Cost(Objective):
+    """The lowest expected cost.
+
+    Parameters
+    ----------
+    matrix : array-like of shape (n_classes, n_classes)
+        ``matrix[i][j]`` is the cost of predicting class j for a row of class i, with the
+        classes in sorted order, as in `sklearn.metrics.confusion_matrix`.
+
+    Examples
+    --------
+    A miss of class 1 costs ten false alarms:
+
+    >>> from skal import ActiveLearner
+    >>> from skal.objectives import Cost
+    >>> learner = ActiveLearner(objective=Cost([[0, 1], [10, 0]]))
+    """
+
+    _parameter_constraints = {"matrix": ["array-like"]}
+
+    def __init__(self, matrix: Any) -> None:
+        self.matrix = matrix
+
+    def check_classes(self, classes: np.ndarray, seen: np.ndarray) -> None:
+        """Refuse a matrix that lacks a finite number for some pair of classes."""
+        costs = np.asarray(self.matrix, dtype=float)
+        if costs.shape != (len(classes),) * 2 or not np.isfinite(costs).all():
+            raise ValueError(
+                f"Cost needs finite numbers, in a row and a column for each of the classes "
+                f"{classes.tolist()}; got a matrix of shape {costs.shape}."
+            )
+
+    def merit(self, confusion: Confusion) -> np.ndarray:
+        """Return minus the total cost."""
+        return -np.tensordot(confusion.matrix, np.asarray(self.matrix, dtype=float))
+
+
+class _Function(Objective):
+    def __init__(self, function: Callable[[np.ndarray], float]) -> None:
+        self.function = function
+
+    def merit(self, confusion: Confusion) -> np.ndarray:
+        # Some of the decisions that are tried never predict a class, so rates are 0 / 0.
+        with np.errstate(divide="ignore", invalid="ignore"):
+            merit = np.vectorize(self.function, [float], signature="(n,n)->()")(
+                confusion.matrix
+            )
+        return np.where(np.isnan(merit), -np.inf, merit)
+
+
+#: The class behind each string that `objective` accepts.
+OBJECTIVES: dict[str, type[Objective]] = {
+    "worst_group": WorstGroup,
+    "accuracy": _Accuracy,
+    "balanced_accuracy": _BalancedAccuracy,
+    "f1": _F1,
+    "f1_macro": _MacroF1,
+}
+
+
+def as_objective(objective: Any) -> Objective:
+    """Return the object for a name, a function of a confusion matrix, or an objective."""
+    if isinstance(objective, str):
+        return OBJECTIVES[objective]()
+    return objective if isinstance(objective, Objective) else _Function(objective)
+
+
+def _are_trusted(label_counts: np.ndarray) -> np.ndarray:
+    return label_counts >= min(_TRUSTED_LABELS, label_counts.max())
+
+
+def _group_weights(label_counts: np.ndarray) -> np.ndarray:
+    """Return each group's weight in a mean recall; less for those with few labels."""
+    even = 1 / np.count_nonzero(label_counts)
+    few = np.minimum(even, _WORTH_OF_A_LABEL * label_counts)
+    return np.where(_are_trusted(label_counts), even, few)
+
+
+def _f1(confusion: Confusion) -> np.ndarray:
+    sizes = confusion.support.sum(axis=0) + confusion.predicted.sum(axis=-2)
+    return 2 * confusion.hits.sum(axis=-2) / (sizes + _TINY)
