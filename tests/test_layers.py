@@ -1,49 +1,17 @@
-"""The ResNet's own convolution and starting weights, against plain references."""
-
-from copy import deepcopy
+"""The ResNet's starting weights, against plain references."""
 
 import numpy as np
 import pytest
 import torch
 from sklearn.datasets import load_digits
 from torch import nn
-from torchvision.models import resnet18, resnet50
 
 from skal.nets import ResNetClassifier
-from skal.nets.convolution import SmallMapConv2d, speed_up_small_maps
 from skal.nets.initial_weights import whiten
 
 RNG = np.random.default_rng(0)
 #: Neighbouring pixels are alike, as in photographs.
 IMAGES = torch.tensor(RNG.normal(size=(64, 3, 8, 8)).cumsum(2).cumsum(3) / 4).float()
-
-
-@pytest.mark.parametrize("shape", [(1, 1), (4, 4), (3, 5), (7, 8), (1, 9), (9, 9)])
-@pytest.mark.parametrize(("kernel", "stride"), [(1, 1), (1, 2), (3, 1), (3, 2), (7, 2)])
-def test_small_maps_give_the_values_and_gradients_of_a_convolution(shape, kernel, stride):
-    layer = SmallMapConv2d(3, 5, kernel, stride, kernel // 2, bias=False).double()
-    maps = torch.tensor(RNG.normal(size=(2, 3, *shape)), requires_grad=True)
-
-    def with_gradients(output):
-        return output, *torch.autograd.grad(output.sin().sum(), [maps, layer.weight])
-
-    torch.testing.assert_close(
-        with_gradients(layer._by_products(maps)),
-        with_gradients(nn.functional.conv2d(maps, layer.weight, None, stride, kernel // 2)),
-    )
-
-
-@pytest.mark.parametrize("build", [resnet18, resnet50])
-def test_a_whole_resnet_computes_the_same_in_bfloat16(build):
-    torch.manual_seed(0)
-    plain = build().eval()
-    quick = deepcopy(plain)
-    speed_up_small_maps(quick)
-    with torch.autocast("cpu", torch.bfloat16), torch.no_grad():
-        found, expected = (
-            net(IMAGES[:2].repeat(1, 1, 5, 8)).float() for net in (quick, plain)
-        )
-    assert (found - expected).norm() < 0.03 * expected.norm()
 
 
 def test_a_whitening_stem_has_uncorrelated_outputs_and_their_negatives():

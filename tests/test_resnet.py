@@ -1,30 +1,30 @@
 """ResNetClassifier, on images so small that it trains in moments."""
 
-import os
 import pickle
-import subprocess
-import sys
+import signal
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from PIL import Image
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from skorch.callbacks import Callback, EarlyStopping, EpochScoring, LRScheduler
 from skorch.dataset import Dataset, ValidSplit
 from skorch.helper import predefined_split
-from torchvision.models import resnet18
+from torchvision.models import ResNet18_Weights, ResNet50_Weights, VGG11_Weights, resnet18
 
-from skal import ActiveLearner
+from skal import ActiveLearner, REDUCRSelector
+from skal.data import take_rows
+from skal.models import adapt
 from skal.nets import ResNetClassifier, backbone, images
 from skal.nets.step import TrainingStep, crop_and_flip
 from skal.reducr import rules
 from tests.helpers import no_oracle
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+from tests.test_skorch import ctrl_c_raises
 
 RNG = np.random.default_rng(0)
 CODES = np.arange(32) % 2
@@ -76,8 +76,10 @@ def test_it_learns_and_is_a_skorch_classifier():
 
 
 def test_grid_search():
-    search = GridSearchCV(make_net(), {"lr": [0.001, "auto"]}, cv=2, error_score="raise")
-    assert set(search.fit(X, Y).predict(X)) <= set(Y)
+    net = make_net(max_epochs=8)
+    search = GridSearchCV(net, {"lr": [0, "auto"]}, cv=2, scoring="neg_log_loss").fit(X, Y)
+    assert search.best_params_ == {"lr": "auto"}
+    assert search.best_estimator_.score(X, Y) > 0.9
 
 
 def test_saved_parameters_load_into_a_new_net(tmp_path):
@@ -134,7 +136,7 @@ def test_a_validation_set_and_a_loss_of_ones_own():
     assert doubled.history[0, "train_loss"] == pytest.approx(
         2 * plain.history[0, "train_loss"]
     )
-    assert 0 <= plain.history[0, "valid_acc"] <= 1
+    assert plain.history[0, "valid_acc"] == plain.score(X, CODES)
 
 
 def test_crop_and_flip_match_padding_and_slicing():
@@ -154,16 +156,19 @@ def test_a_row_of_weight_zero_has_no_say():
 
 
 def test_callbacks_see_every_batch_and_change_nothing():
-    seen = []
+    seen, hits = [], []
 
     class Watch(Callback):
+        def on_batch_end(self, net, batch, y_pred, **kwargs):
+            hits.extend(net.classes_[y_pred.argmax(dim=1)] == batch[1])
+
         def on_grad_computed(self, net, named_parameters, **kwargs):
             seen.append(all(value.grad is not None for _, value in named_parameters))
 
     callbacks = [Watch(), EpochScoring("accuracy", on_train=True, name="train_accuracy")]
     watched, plain = make_net(callbacks=callbacks).fit(X, Y), make_net().fit(X, Y)
     assert seen == [True, True]
-    assert 0 <= watched.history[-1, "train_accuracy"] <= 1
+    assert watched.history[-1, "train_accuracy"] == np.mean(hits)
     np.testing.assert_array_equal(watched.predict_proba(X), plain.predict_proba(X))
 
 
@@ -173,11 +178,33 @@ def test_a_split_a_scheduler_and_early_stopping():
     net = make_net(max_epochs=9, lr=0.01, train_split=ValidSplit(4), callbacks=callbacks)
     history = net.fit(X, Y).history
     assert history[:, "event_lr"] == [0.01, 0.005]
-    assert 0 <= history[0, "valid_acc"] <= 1
+    assert history[0, "batches", -1, "valid_batch_size"] == len(X) / 4
 
 
-def test_the_default_schedule_suits_few_and_many_rows():
-    assert [ResNetClassifier().count_epochs(steps) for steps in (1, 400)] == [100, 40]
+def test_few_rows_get_more_epochs_by_default(weights):
+    net = make_net(
+        weights=weights, frozen=True, image_size=8, max_epochs="auto", batch_size=2
+    )
+    few, many = (net.fit(X[:n], Y[:n]).history[:, "train_batch_count"] for n in (4, 32))
+    assert len(few) > len(many)
+    assert sum(few) < sum(many)
+
+
+def test_ctrl_c_inside_a_callback_is_raised_and_a_callbacks_own_stop_is_not():
+    class Stop(Callback):
+        def on_epoch_end(self, net, **kwargs):
+            self.stop()
+
+        def stop(self):
+            raise KeyboardInterrupt
+
+    class Pressed(Stop):
+        def stop(self):
+            signal.raise_signal(signal.SIGINT)
+
+    assert len(make_net(max_epochs=3, callbacks=[Stop()]).fit(X, Y).history) == 1
+    with ctrl_c_raises():
+        make_net(max_epochs=3, callbacks=[Pressed()]).fit(X, Y)
 
 
 @pytest.mark.parametrize("container", [list, lambda paths: pd.Series(map(str, paths))])
@@ -191,7 +218,31 @@ def test_photographs_are_decoded_once_for_all_rounds(photos, container, monkeypa
     )
     learner.fit(container(photos), Y)
     assert len(decoded) == len(set(decoded)) == 32
-    assert set(learner.predict(photos)) <= set(Y)
+    pixels = images.ImageSet(photos, 8, torch.device("cpu")).pixels(np.arange(32))
+    np.testing.assert_array_equal(
+        learner.predict_proba(photos), learner.predict_proba(pixels)
+    )
+
+
+def test_a_reference_model_in_another_process_is_sent_its_own_rows_only():
+    pool = RNG.integers(256, size=(4000, 8, 8, 3), dtype="u1")
+    model, rows = adapt(make_net(), seed=0), np.arange(0, 4000, 250)
+    holdout = model.open_pool(take_rows(model.open_pool(pool), rows))
+    sent = pickle.dumps(holdout)
+    assert len(sent) < pool.nbytes / 10
+    here, there = (make_net().fit(part, Y[:16]) for part in (holdout, pickle.loads(sent)))
+    np.testing.assert_array_equal(here.predict_proba(X), there.predict_proba(X))
+
+
+def test_a_stream_goes_on_alike_after_pickling():
+    first = REDUCRSelector(make_net(), fraction=0.25, random_state=0).partial_fit(X, Y)
+    second = pickle.loads(pickle.dumps(first))
+    np.testing.assert_array_equal(
+        *(
+            selector.partial_fit(X[::-1] + 1, Y[::-1]).predict_proba(X)
+            for selector in (first, second)
+        )
+    )
 
 
 def test_photographs_are_upright_and_keep_sixteen_bit_greys(tmp_path):
@@ -231,6 +282,33 @@ def test_fine_tuning_starts_each_time_from_the_file(weights):
     assert net.module_.body.bn1.running_mean.any()
 
 
+@pytest.mark.parametrize(
+    "name", ["DEFAULT", "ResNet18_Weights.DEFAULT", ResNet18_Weights.DEFAULT]
+)
+def test_torchvisions_weights(name, weights, monkeypatch):
+    saved = load_file(weights)
+    monkeypatch.setattr(ResNet18_Weights, "get_state_dict", lambda self, progress: saved)
+    net = make_net(weights=name, max_epochs=0).fit(X, Y)
+    backbone._read_weights.cache_clear()
+    assert torch.equal(net.module_.body.conv1.weight, saved["conv1.weight"])
+
+
+def test_wider_nets_and_larger_images_are_scored_in_smaller_batches():
+    def largest_map(architecture, side):
+        scale = backbone.ImageFormat((side, side, 3), (0,) * 3, (1,) * 3, 1)
+        with torch.device("meta"):
+            module, sizes = backbone.ResNet(scale, 2, architecture, None, False, None), []
+            for layer in module.body.modules():
+                layer.register_forward_hook(lambda *call: sizes.append(call[2].numel()))
+            module.eval()(torch.empty(module.scoring_rows(), side, side, 3))
+        return max(sizes)
+
+    sizes = [
+        largest_map(f"resnet{depth}", side) for depth in (18, 50) for side in (32, 64, 224)
+    ]
+    assert max(sizes) < 1.1 * min(sizes)
+
+
 def test_weights_by_hub_name(weights, monkeypatch):
     asked = []
     monkeypatch.setattr(backbone, "hf_hub_download", lambda *a: asked.append(a) or weights)
@@ -245,6 +323,10 @@ def test_weights_by_hub_name(weights, monkeypatch):
         ({"iterator_train__sampler": []}, X, "iterator_train__sampler"),
         ({"frozen": True}, X, "needs pretrained"),
         ({"weights": "imagenet"}, X, "IMAGENET1K_V1"),
+        ({"weights": ResNet50_Weights.DEFAULT}, X, "they are for 'resnet50'"),
+        ({"weights": "ResNet34_Weights.DEFAULT"}, X, "they are for 'resnet34'"),
+        ({"weights": VGG11_Weights.DEFAULT}, X, "they are for 'vgg11'"),
+        ({"weights": "vgg11.DEFAULT"}, X, "IMAGENET1K_V1"),
         ({}, X.reshape(32, -1), "rows of shape"),
         ({}, X * np.nan, "NaN"),
     ],
@@ -273,8 +355,10 @@ def test_the_step_never_reads_a_value_back(rule):
     module = make_net(max_epochs=0).fit(X, Y).module_.to("meta")
     if rule is not None:
         rule.begin(100, torch, "meta")
+        rule = SimpleNamespace(choose=rule.choose, fraction=1 / 8)
     criterion, optimizer = torch.nn.CrossEntropyLoss(), torch.optim.SGD(module.parameters())
-    step = TrainingStep(module, criterion, criterion, optimizer, 4, rule, lambda: None)
+    scaler = torch.amp.GradScaler(enabled=False)
+    step = TrainingStep(module, criterion, criterion, optimizer, scaler, rule, None)
     batch = {
         "inputs": torch.tensor(X),
         "targets": torch.tensor(CODES),
@@ -285,35 +369,3 @@ def test_the_step_never_reads_a_value_back(rule):
     }
     result = step({name: value.to("meta") for name, value in batch.items()})
     assert result.logits.shape == (4 if rule else 32, 2)
-
-
-@needs_gpu
-def test_a_net_from_a_gpu_loads_where_there_is_none(tmp_path):
-    learner = ActiveLearner(make_net(device="auto"), budget=16, batch_size=8).fit(X, Y)
-    (tmp_path / "both.pkl").write_bytes(pickle.dumps((learner, X)))
-    code = "import pickle; m, X = pickle.load(open('both.pkl', 'rb')); m.predict(X)"
-    hidden = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
-    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=hidden, check=True)
-
-
-@needs_gpu
-def test_the_captured_step_equals_the_eager_one():
-    class Inert(Callback):
-        pass
-
-    captured, eager = (
-        make_net(device="cuda", max_epochs=4, lr=1e-4, callbacks=callbacks).fit(X, Y)
-        for callbacks in (None, [Inert()])
-    )
-    np.testing.assert_allclose(
-        captured.history[:, "train_loss"], eager.history[:, "train_loss"], atol=0.05
-    )
-
-
-@needs_gpu
-def test_twenty_refits_do_not_grow_gpu_memory():
-    net, used = make_net(device="cuda", max_epochs=3), []
-    for _ in range(20):
-        net.fit(X, Y)
-        used.append(torch.cuda.memory_allocated())
-    assert max(used[10:]) <= max(used[:10])

@@ -1,22 +1,27 @@
 """Any skorch classifier, as the user wrote it."""
 
 import pickle
+import signal
+from contextlib import contextmanager
 from copy import deepcopy
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from skorch import NeuralNetBinaryClassifier, NeuralNetClassifier
-from skorch.callbacks import Callback, EarlyStopping
+from skorch.callbacks import Callback, EarlyStopping, InputShapeSetter
 from skorch.dataset import ValidSplit
 from torch import nn
+from torch.utils.data import DataLoader
 
-from skal import ActiveLearner
+from skal import ActiveLearner, REDUCRSelector
 from skal.data import TrainingSet
 from skal.models import adapt
 from tests.helpers import ALL_STRATEGIES, make_table, no_oracle
@@ -26,10 +31,10 @@ X32 = X.astype(np.float32)
 
 
 class MLP(nn.Module):
-    def __init__(self, n_outputs=2, dropout=0.0):
+    def __init__(self, n_outputs=2, dropout=0.0, input_dim=6):
         super().__init__()
         self.body = nn.Sequential(
-            nn.Linear(6, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Dropout(dropout)
+            nn.Linear(input_dim, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Dropout(dropout)
         )
         self.out = nn.Linear(8, n_outputs)
 
@@ -69,6 +74,18 @@ def make_net(module=MLP, kind=NeuralNetClassifier, **settings):
 def learn(net, pool=X32, labels=y, **settings):
     settings = {"budget": 40, "batch_size": 20, "random_state": 0, **settings}
     return ActiveLearner(net, **settings).fit(pool, labels)
+
+
+@contextmanager
+def ctrl_c_raises():
+    """Expect a Ctrl-C, which a process that was started in the background would ignore."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            yield
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def fit_model(net, rows=slice(None), weights=None, layer=None):
@@ -261,12 +278,107 @@ def test_a_frozen_net_is_untouched_and_a_learner_pickles():
         )
 
 
-def test_ctrl_c_in_training_ends_the_run():
-    class Interrupted(MLP):
+def test_ctrl_c_in_a_module_or_a_callback_ends_the_run():
+    class InModule(MLP):
         def forward(self, X):
             if self.training:
-                raise KeyboardInterrupt
+                signal.raise_signal(signal.SIGINT)
             return super().forward(X)
 
-    with pytest.raises(KeyboardInterrupt):
-        learn(make_net(Interrupted))
+    class InCallback(Callback):
+        def on_epoch_end(self, net, **kwargs):
+            signal.raise_signal(signal.SIGINT)
+
+    for net in make_net(InModule), make_net(callbacks=[InCallback()]):
+        with ctrl_c_raises():
+            learn(net)
+
+
+class Doubled(NeuralNetClassifier):
+    def get_loss(self, *args, **kwargs):
+        return 2 * super().get_loss(*args, **kwargs)
+
+
+class Snapshots(Callback):
+    def on_epoch_end(self, net, **kwargs):
+        self.types_ = {type(pickle.loads(pickle.dumps(net))), type(clone(net))}
+
+
+def test_the_users_class_trains_and_is_what_callbacks_save():
+    settings = {"criterion": nn.CrossEntropyLoss, "max_epochs": 1, "batch_size": 200}
+    plain = fit_model(make_net(**settings)).classifier
+    net = make_net(kind=Doubled, callbacks=[Snapshots()], **settings)
+    fitted = fit_model(net).classifier
+    assert {type(fitted)} == fitted.callbacks[0].types_ == {Doubled}
+    assert fitted.history[0, "train_loss"] == 2 * plain.history[0, "train_loss"]
+    assert fitted.get_params(deep=False).keys() == net.get_params(deep=False).keys()
+
+
+@pytest.mark.parametrize("refit", ["scratch", "warm"])
+def test_a_net_may_take_its_width_from_the_data(refit):
+    net = make_net(module__input_dim=3, callbacks=[InputShapeSetter()])
+    assert learn(net, refit=refit).score(X, y) > 0.8
+    assert REDUCRSelector(net, fraction=0.5, random_state=0).fit(X, y).score(X, y) > 0.8
+
+
+class Reversing(DataLoader):
+    def __init__(self, dataset, **options):
+        super().__init__(dataset, sampler=range(len(dataset))[::-1], **options)
+
+
+@pytest.mark.parametrize(
+    "loader",
+    [partial(DataLoader, shuffle=True), partial(DataLoader, drop_last=True), Reversing],
+)
+def test_a_loader_that_reorders_or_drops_scored_rows_is_refused(loader):
+    with pytest.raises(ValueError, match="iterator_valid shuffles or drops"):
+        ActiveLearner(make_net(iterator_valid=loader)).fit(X, oracle=no_oracle)
+
+
+def test_a_loader_of_ones_own_may_shuffle_for_training_but_not_for_selection():
+    net = make_net(iterator_train=Reversing, iterator_valid=partial(DataLoader))
+    assert learn(net).score(X, y) > 0.8
+    with pytest.raises(ValueError, match="iterator_train that keeps the order"):
+        REDUCRSelector(net).fit(X, y)
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "keeps_state"), [(torch.optim.Adam, False), (torch.optim.Adagrad, True)]
+)
+def test_a_fit_frees_what_the_optimizer_can_rebuild(optimizer, keeps_state):
+    net = fit_model(make_net(optimizer=optimizer, lr=0.02)).classifier
+    assert bool(net.optimizer_.state) == keeps_state
+    assert net.partial_fit(X32, y).score(X32, y) > 0.9
+
+
+@pytest.mark.parametrize("dropout", [0, 0.5])
+def test_dropout_makes_a_committee_before_any_fit(dropout):
+    before = torch.get_rng_state()
+    assert adapt(make_net(module__dropout=dropout), 0).has_committee == bool(dropout)
+    assert torch.equal(torch.get_rng_state(), before)
+    assert adapt(make_net(MLP(dropout=dropout)), 0).has_committee == bool(dropout)
+
+
+def test_a_committee_varies_by_dropout_alone_and_leaves_no_trace():
+    net = make_net(module__dropout=0.3, module__n_outputs=3)
+    model = fit_model(make_pipeline(StandardScaler(), net))
+    module, scores, state = model.classifier.module_, model.scores(X), torch.get_rng_state()
+    modes, members = [part.training for part in module.modules()], []
+    for member in model.committee_proba(X):
+        assert torch.equal(torch.get_rng_state(), state)
+        assert [part.training for part in module.modules()] == modes
+        members.append(member)
+    np.testing.assert_array_equal(members, list(model.committee_proba(X)))
+    np.testing.assert_array_equal(model.scores(X), scores)
+    assert len({member.tobytes() for member in members}) == len(members) > 10
+    assert np.abs(np.mean(members, axis=0) - scores).mean() < 0.05
+
+    module.body[3].p = 1e-12  # all else, such as batch norm, is as in evaluation
+    np.testing.assert_allclose(next(model.committee_proba(X[:5])), scores[:5], atol=1e-5)
+
+
+def test_a_transformer_layers_dropout_counts():
+    layer = nn.TransformerEncoderLayer(2, 2, 4, batch_first=True)
+    module = nn.Sequential(nn.Unflatten(1, (3, 2)), layer, nn.Flatten(), nn.Linear(6, 2))
+    first, second, *_ = fit_model(make_net(module, max_epochs=1)).committee_proba(X)
+    assert not np.array_equal(first, second)

@@ -75,6 +75,8 @@ def as_rows(X: Rows) -> Rows:
 
 def on_host(values: Any) -> Any:
     """Return a tensor in a form that NumPy can read, and anything else as it is."""
+    if isinstance(values, dict):
+        return {name: on_host(part) for name, part in values.items()}
     return values.detach().cpu() if hasattr(values, "detach") else values
 
 

@@ -8,20 +8,26 @@ import numpy as np
 import torch
 from sklearn import config_context
 from skorch import NeuralNetBinaryClassifier
-from skorch.callbacks import EpochScoring
+from skorch.callbacks import EpochScoring, InputShapeSetter
 from skorch.dataset import ValidSplit
 
 from skal._sklearn import InvalidParameterError
-from skal.data import Rows, TrainingSet
+from skal.data import Rows, TrainingSet, count_rows, draw_seed
 from skal.data.rows import spread_rows, take_rows
 from skal.models.adapter import ClassifierAdapter
 from skal.nets.embedding import catching
-from skal.nets.inference import forward
-from skal.nets.inputs import make_dataset, scoring_batches
+from skal.nets.inference import forward, has_dropout
+from skal.nets.inputs import as_input, scoring_batches
 from skal.nets.outputs import has_stock_loss
-from skal.nets.runtime import seeded
+from skal.nets.runtime import make_pickles_portable, seeded
 from skal.nets.selection import Selection
-from skal.nets.trainer import Trainer, has_stock_loader
+from skal.nets.trainer import has_stock_loader, train
+
+_COMMITTEE_SIZE = 20
+#: One shuffle in 40,320 leaves so many rows in order.
+_ORDER_TRIAL_ROWS = 8
+#: These build their state again when they find none.
+_RESTARTABLE = (torch.optim.Adam, torch.optim.AdamW, torch.optim.RMSprop, torch.optim.SGD)
 
 
 class NetAdapter(ClassifierAdapter):
@@ -68,10 +74,28 @@ class NetAdapter(ClassifierAdapter):
         """A net can always go on from its weights."""
         return True
 
+    @property
+    def has_committee(self) -> bool:
+        """Whether the module has a dropout layer, by which `committee_proba` can vary."""
+        net = self.classifier
+        if not net.initialized_:
+            with seeded(self.seed, net.device):
+                net = self.fresh(self.seed).classifier.initialize()
+        return has_dropout(net.module_)
+
+    def committee_proba(self, X: Rows) -> Iterator[np.ndarray]:
+        """Yield the probabilities of passes with dropout on, a column a class."""
+        net, features = self.classifier, self.preprocessing.transform(X)
+        rng = np.random.default_rng(self.seed)
+        for _ in range(_COMMITTEE_SIZE):
+            with seeded(draw_seed(rng), net.device):
+                proba, _ = forward(net, self._batches(features), dropout=True)
+            yield self._among_seen(proba)
+
     def check_features(self, features: Rows) -> None:
         """Run two rows through the net, and refuse what it cannot read or returns amiss."""
         if not self.classifier.initialized_:
-            self._initialize()
+            self._initialize(features)
         self._probe(features)
         if self.layer is not None:
             self._embed(spread_rows(features, 2))
@@ -79,7 +103,7 @@ class NetAdapter(ClassifierAdapter):
     def fit_selecting(self, data: TrainingSet, selection: Selection) -> None:
         """Train on the part of each large batch that `selection` chooses."""
         data = self.preprocessing.fit(data)
-        self._initialize()
+        self._initialize(data.X)
         self.is_fitted = True  # the selection scores the net between epochs
         self._train(data.X, data.y, selection=selection)
 
@@ -95,13 +119,17 @@ class NetAdapter(ClassifierAdapter):
     def _fit(self, X: Rows, y: np.ndarray, weights: np.ndarray | None) -> None:
         # skorch does not shuffle by default, and a pool may be sorted by class.
         order = np.random.default_rng(self.seed).permutation(len(y))
-        self._initialize()
+        self._initialize(X)
         weights = None if weights is None else weights[order]
         self._train(take_rows(X, order), y[order], weights)
+        # Gradients and moments are three times the weights, in each of many references.
+        if isinstance(optimizer := self.classifier.optimizer_, _RESTARTABLE):
+            optimizer.zero_grad()
+            optimizer.state.clear()
 
     def _update(self, X: Rows, y: np.ndarray) -> None:
         if not self.classifier.initialized_:
-            self._initialize()
+            self._initialize(X)
         self.seed += 1
         self._train(X, y, seen=self.known_classes, epochs=1)
 
@@ -117,12 +145,16 @@ class NetAdapter(ClassifierAdapter):
     def _embed(self, X: Rows) -> np.ndarray:
         return self._forward(X, embed=True)[1]
 
-    def _initialize(self) -> None:
+    def _initialize(self, X: Rows) -> None:
         net = self.classifier
         if _has_default_split(net) and not _has_callback_on_valid(net):
             net.train_split = None  # every label was paid for, so all of them train
         with seeded(self.seed, net.device):
             net.initialize()
+            for _, callback in net.callbacks_:  # early, as the net is run before it trains
+                if isinstance(callback, InputShapeSetter):
+                    callback.on_train_begin(net, as_input(net, X), None)
+        make_pickles_portable(net)
         self._load_start()
 
     def _load_start(self) -> None:
@@ -150,11 +182,12 @@ class NetAdapter(ClassifierAdapter):
             n_selected = math.ceil(selection.fraction * len(y)) * net.max_epochs
             selection.begin(n_selected, torch, net.device)
         with seeded(self.seed, net.device), config_context(enable_metadata_routing=False):
-            trainer = Trainer(net, weights, selection)
-            trainer.train(make_dataset(net, X, targets), targets, **fit_params)
+            train(net, X, targets, weights, selection, **fit_params)
 
     def _probe(self, X: Rows) -> int:
         """Return the number of classes that the net can tell apart."""
+        if self.classifier.iterator_valid is not torch.utils.data.DataLoader:
+            self._check_order(spread_rows(X, _ORDER_TRIAL_ROWS))
         proba, _ = self._forward(spread_rows(X, 2), embed=False)
         sums_to_one = np.allclose(proba.sum(axis=-1), 1, atol=0.02) and proba.min() >= 0
         if np.isfinite(proba).all() and (proba.ndim != 2 or not sums_to_one):
@@ -165,6 +198,20 @@ class NetAdapter(ClassifierAdapter):
                 "own, set predict_nonlinearity."
             )
         return proba.shape[1]
+
+    def _check_order(self, sample: Rows) -> None:
+        """Refuse a loader under which rows get each other's scores, or none."""
+        singles = [take_rows(sample, np.array([row])) for row in range(count_rows(sample))]
+        together, *parts = (self._forward(X, embed=False)[0] for X in (sample, *singles))
+        alone = np.concatenate(parts)
+        if not len(together) == len(alone) == len(singles) or (
+            np.allclose(np.sort(together, axis=0), np.sort(alone, axis=0))
+            and not np.allclose(together, alone)
+        ):
+            raise InvalidParameterError(
+                "The net's iterator_valid shuffles or drops rows, so that scores could not "
+                "be matched to them. Give it a loader that keeps all rows in order."
+            )
 
     def _assign_outputs(self, width: int) -> np.ndarray:
         classes = self.known_classes if len(self.known_classes) else self.classes

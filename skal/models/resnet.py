@@ -7,6 +7,7 @@ import numpy as np
 
 from skal.data import Rows
 from skal.models.net import NetAdapter
+from skal.nets.images import ImageRows
 from skal.nets.selection import Selection
 
 
@@ -17,6 +18,11 @@ class ResNetAdapter(NetAdapter):
     def is_costly(self) -> bool:
         """On a frozen backbone, a fit is as cheap as a linear model's."""
         return super().is_costly and not self.classifier.frozen
+
+    @property
+    def has_committee(self) -> bool:
+        """A ResNet has no dropout."""
+        return False
 
     @property
     def takes_weights(self) -> bool:
@@ -31,7 +37,7 @@ class ResNetAdapter(NetAdapter):
         self.classifier.check_parameters()
         X = self.preprocessing.transform(X)  # another model may have opened it
         images, rows = self.classifier.open_images(X)
-        return images if len(rows) == len(images) else X
+        return images if len(rows) == len(images) else ImageRows(images, rows)
 
     def check_features(self, features: Rows) -> None:
         """Build the module, which reads a sample of the images and the weights."""
@@ -39,7 +45,7 @@ class ResNetAdapter(NetAdapter):
             self.classifier.initialize_for(self.classifier.open_images(features)[0], [0, 1])
         super().check_features(features)
 
-    def _initialize(self) -> None:
+    def _initialize(self, X: Rows) -> None:
         self.classifier.initialized_ = False  # the module is built once the data is there
 
     def _train(

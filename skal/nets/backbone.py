@@ -13,10 +13,9 @@ from torch import nn
 from torchvision.models import get_model, get_model_weights
 
 from skal._sklearn import InvalidParameterError
-from skal.nets.convolution import speed_up_small_maps
 from skal.nets.images import PHOTO_SIZE
 from skal.nets.initial_weights import start_quickly, whiten
-from skal.nets.runtime import has_fast_bfloat16
+from skal.nets.runtime import fast_precision, within_memory
 
 _MAX_SMALL_SIDE = 64
 _WHITE, _SCALE_RATIO = 1.001, 50
@@ -24,7 +23,10 @@ _WHITE, _SCALE_RATIO = 1.001, 50
 _MAX_ENLARGEMENT = 4
 _IMAGENET_SCALE = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _STEM_PIXELS = 2**16
-_EMBEDDING_PIXELS = 32 * PHOTO_SIZE**2
+#: Values in the largest feature map of a scoring batch: what stays in a CPU's cache, and
+#: on a GPU, 256 MiB in half precision. A pass holds about four such maps at once.
+_CPU_MAP_VALUES, _GPU_MAP_VALUES = 2**23, 2**27
+_MIN_SCORED_ROWS, _MAX_SCORED_ROWS = 8, 2048
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,6 @@ class ResNet(nn.Module):
             )
         self.head = nn.Linear(self.body.fc.in_features, n_classes)
         self.body.fc = nn.Identity()
-        speed_up_small_maps(self.body)
         self.body.requires_grad_(not frozen).to(memory_format=torch.channels_last)
         self.register_buffer("mean", torch.tensor(images.mean)[:, None, None])
         self.register_buffer("std", torch.tensor(images.std)[:, None, None])
@@ -110,19 +111,26 @@ class ResNet(nn.Module):
     def features(self, pixels: torch.Tensor) -> torch.Tensor:
         """Return the penultimate layer."""
         images = self._prepare(pixels)
-        kind = "cuda" if images.is_cuda else "cpu"
-        # Cached casts would be freed under a captured graph.
-        with torch.autocast(
-            kind, torch.bfloat16, has_fast_bfloat16(images.device.type), cache_enabled=False
-        ):
+        with fast_precision(images.device):
             return self.body(images).float()
 
     @torch.no_grad()
     def embed(self, pixels: torch.Tensor) -> torch.Tensor:
-        """Return `features` without gradients, in batches that stay in the caches."""
-        size = max(1, _EMBEDDING_PIXELS // (self.input_size[0] * self.input_size[1]))
-        size *= 8 if pixels.is_cuda else 1
-        return torch.cat([self.features(batch) for batch in pixels.split(size)])
+        """Return `features` without gradients, for any number of images."""
+        batches = pixels.split(self.scoring_rows())
+        return torch.cat(
+            [part for x in batches for part in within_memory(self.features, x)]
+        )
+
+    def scoring_rows(self) -> int:
+        """Return how many images to score at once."""
+        has_small_stem = self.body.conv1.stride == (1, 1)
+        # The first stage has an eighth of the last one's channels. The usual stem's own
+        # output is as large as any: 64 channels on a quarter of the pixels.
+        per_pixel = self.head.in_features // 8 if has_small_stem else 64 // 4
+        budget = _GPU_MAP_VALUES if self.mean.is_cuda else _CPU_MAP_VALUES
+        n_rows = budget // (per_pixel * math.prod(self.input_size))
+        return min(max(n_rows, _MIN_SCORED_ROWS), _MAX_SCORED_ROWS)
 
     def adapt_stem(self, pixels: torch.Tensor) -> None:
         """Fit the first layer of an untrained net to a sample of images."""
@@ -185,13 +193,24 @@ def _read_weights(architecture: str, weights: Any, changed: float | None) -> Any
     if changed is None and not name.endswith((".pt", ".pth", ".bin", ".safetensors")):
         if "/" in name:
             return load_file(hf_hub_download(name, "model.safetensors"))
-        known = get_model_weights(architecture)
-        if name.rpartition(".")[2] not in known.__members__:
-            raise InvalidParameterError(
-                f"weights must be a file, a hub name like 'timm/{architecture}.a1_in1k', "
-                f"or one of {list(known.__members__)}; got {name!r}."
-            )
-        return known[name.rpartition(".")[2]].get_state_dict(progress=False)
+        return _torchvision_weights(architecture, name).get_state_dict(progress=False)
     if name.endswith(".safetensors"):
         return load_file(name)
     return torch.load(name, map_location="cpu", weights_only=True)
+
+
+def _torchvision_weights(architecture: str, name: str) -> Any:
+    """Look up a name such as "DEFAULT" or "ResNet18_Weights.IMAGENET1K_V1"."""
+    known = get_model_weights(architecture)
+    family, _, version = name.rpartition(".")
+    if family.endswith("_Weights") and family != known.__name__:
+        raise InvalidParameterError(
+            f"The weights {name} do not fit architecture={architecture!r}: they are for "
+            f"{family.removesuffix('_Weights').lower()!r}."
+        )
+    if family not in ("", known.__name__) or version not in known.__members__:
+        raise InvalidParameterError(
+            f"weights must be a file, a hub name like 'timm/{architecture}.a1_in1k', "
+            f"or one of {list(known.__members__)}; got {name!r}."
+        )
+    return known[version]

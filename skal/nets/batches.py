@@ -9,12 +9,17 @@ import numpy as np
 import torch
 
 from skal.nets.images import ImageSet
-from skal.nets.runtime import gumbel
-from skal.nets.selection import Selection
+from skal.nets.selection import (
+    MIN_BATCH_ROWS,
+    Selection,
+    count_candidates,
+    count_chosen,
+    gumbel,
+)
 from skal.nets.step import Batch
 
 _PADDING = 1 / 8
-_SCORED_PIXELS = {"cpu": 2**17, "cuda": 2**23}
+_SCORED_FEATURE_ROWS = 4096
 
 
 @dataclass
@@ -44,9 +49,7 @@ class ScoringBatches:
         self.module = module
 
     def __iter__(self) -> Iterator[tuple[Any, np.ndarray]]:
-        budget = _SCORED_PIXELS.get(self.examples.images.device.type, _SCORED_PIXELS["cpu"])
-        size = max(8, budget // math.prod(self.module.input_size))
-        size = 4096 if self.module.frozen else min(size, 2048)
+        size = _SCORED_FEATURE_ROWS if self.module.frozen else self.module.scoring_rows()
         for start in range(0, len(self.places), size):
             places = self.places[start : start + size]
             yield self._inputs(places), self.examples.labels[places]
@@ -74,17 +77,20 @@ class TrainingBatches(ScoringBatches):
         super().__init__(dataset, module)
         self.crop, self.flip = crop and not module.frozen, flip and not module.frozen
         examples, selection = self.examples, self.examples.selection
-        fraction = 1 if selection is None else selection.fraction
-        # Batch norm needs two rows, so a lone one is doubled.
-        self.size = max(2, min(len(self.places), round(max(2, batch_size) / fraction)))
-        self.n_chosen = max(2, round(self.size * fraction))
+        size = batch_size if selection is None else count_candidates(selection, batch_size)
+        self.size = max(
+            MIN_BATCH_ROWS, min(len(self.places), size)
+        )  # a lone row is doubled
+        self.n_chosen = (
+            self.size if selection is None else count_chosen(selection, self.size)
+        )
         self.by_row = {
             "targets": torch.as_tensor(np.searchsorted(classes, examples.labels))
         }
         if (weights := examples.weights) is not None:
             self.by_row["weights"] = torch.tensor(weights / weights.mean()).float()
         if selection is not None:
-            self.by_row["table"] = torch.as_tensor(selection.table)
+            self.by_row["table"] = torch.as_tensor(selection.table).float()
         self.order = np.empty((0, self.size), dtype=np.intp)
 
     def __len__(self) -> int:

@@ -1,6 +1,7 @@
 """The training loop of ResNetClassifier."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -11,10 +12,13 @@ from skorch.callbacks.scoring import ScoringBase
 
 from skal.nets.batches import Examples, TrainingBatches
 from skal.nets.epochs import EpochKeeper
-from skal.nets.runtime import is_from_user
+from skal.nets.interrupts import raising_ctrl_c
+from skal.nets.runtime import fast_dtype
 from skal.nets.step import Batch, CapturedStep, Result, TrainingStep
 
 _WARM_UP_SHARE = 0.25
+#: From torch's 2**16, a short run would skip its first steps while the scale came down.
+_LOSS_SCALE = 2.0**10
 #: Callbacks that only read, and so cannot change what a captured step has recorded.
 _OBSERVERS = (
     ScoringBase,
@@ -45,6 +49,7 @@ class TrainingRun:
             examples.images.device.type == "cuda"
             and _has_capturable_loss(net)
             and type(net.optimizer_) in (torch.optim.AdamW, torch.optim.Adam)
+            and net.optimizer_.defaults["fused"]
             and all(type(c).__module__.startswith("skorch.") for c in listed)
             and all(isinstance(c, _OBSERVERS) for c in listed)
         )
@@ -59,46 +64,36 @@ class TrainingRun:
             keeper = EpochKeeper(net, self.selection, self.n_epochs)
         net.notify("on_train_begin", X=self.examples, y=self.examples.labels)
         try:
-            self._run_epochs(step, keeper)
+            with raising_ctrl_c(), suppress(KeyboardInterrupt):  # as a callback stops it
+                for _ in range(self.n_epochs):
+                    self._run_epoch(step, keeper)
             net.notify("on_train_end", X=self.examples, y=self.examples.labels)
         finally:  # only now, since a callback may have loaded an earlier optimizer
             self._release_optimizer()
         if keeper is not None:
             keeper.finish()
 
-    def _run_epochs(
-        self, step: Callable[[Batch], Result], keeper: EpochKeeper | None
-    ) -> None:
-        try:
-            for _ in range(self.n_epochs):
-                self._run_epoch(step, keeper)
-        except KeyboardInterrupt as interrupt:
-            if is_from_user(interrupt):
-                raise
-
     def _make_step(self) -> Callable[[Batch], Result]:
-        net, device = self.net, self.examples.images.device
+        net, device = self.net, self.net.module_.mean.device
+        is_float16 = fast_dtype(device) == torch.float16
         step = TrainingStep(
             net.module_,
             net.criterion_,
             partial(net.get_loss, training=True),
             net.optimizer_,
-            self.batches.n_chosen,
+            torch.amp.GradScaler("cuda", _LOSS_SCALE, enabled=is_float16),
             self.selection,
-            lambda: (
-                net.notify(
-                    "on_grad_computed",
-                    named_parameters=list(net.get_all_learnable_params()),
-                )
-                if self.is_watched
-                else None
-            ),
+            self._show_gradients if self.is_watched else None,
         )
         if not self.is_captured:
             return step
         for group in net.optimizer_.param_groups:  # a graph would bake in a float
             group.update(lr=torch.zeros((), device=device), capturable=True)
-        return CapturedStep(step, device)
+        return CapturedStep(step)
+
+    def _show_gradients(self) -> None:
+        parameters = list(self.net.get_all_learnable_params())
+        self.net.notify("on_grad_computed", named_parameters=parameters)
 
     def _release_optimizer(self) -> None:
         self.net.optimizer_.zero_grad(set_to_none=True)

@@ -12,8 +12,16 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 
-from skal.data.rows import RowView, count_rows, is_lazy, spread_positions
+from skal.data.rows import (
+    RowView,
+    count_rows,
+    is_lazy,
+    on_host,
+    spread_positions,
+    take_rows,
+)
 from skal.nets.inputs import input_of
+from skal.nets.runtime import send
 
 PHOTO_SIZE = 224
 _SAMPLE_ROWS = 256
@@ -52,6 +60,10 @@ class ImageSet:
     def __getitem__(self, row: int) -> torch.Tensor:
         return self.pixels(np.array([row]))[0]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Leave the caches behind, and with them all that is on a GPU."""
+        return _reopen, (on_host(self.source), self.size, self.device)
+
     @staticmethod
     def of(X: Any, size: int | None, device: torch.device) -> tuple["ImageSet", np.ndarray]:
         """Return the set that holds the rows of X, and their positions in it."""
@@ -68,10 +80,9 @@ class ImageSet:
 
     def pixels(self, rows: np.ndarray) -> torch.Tensor:
         """Return uint8 or float32 pixels of shape (rows, height, width, channels)."""
-        is_at_hand = not self.is_photos and self.device.type == "cpu"
-        is_kept = not (self.is_streamed or is_at_hand)
+        is_kept = not self.is_streamed and (self.is_photos or self._fits_on_gpu)
         batch = self._pixels.get(rows, self._read) if is_kept else self._read(rows)
-        return batch.to(self.device, non_blocking=True)
+        return send(batch, self.device)
 
     def features(self, rows: np.ndarray, module: Any) -> torch.Tensor:
         """Return what a frozen ResNet makes of the rows, computing each only once."""
@@ -83,6 +94,10 @@ class ImageSet:
         if scale not in self._features:
             self._features[scale] = _RowCache(len(self), self.device)
         return self._features[scale].get(rows, embed).to(self.device)
+
+    @cached_property
+    def _fits_on_gpu(self) -> bool:
+        return _has_room(self.device, len(self) * self._read(np.array([0])).nbytes)
 
     def _read(self, rows: np.ndarray) -> torch.Tensor:
         if self.is_array:
@@ -104,6 +119,26 @@ class ImageSet:
             min(_open(input_of(self.source[row]), (PHOTO_SIZE,) * 2).size) for row in rows
         ]
         return min(max(sides), PHOTO_SIZE)
+
+
+class ImageRows(RowView):
+    """Some rows of an `ImageSet`, which go to another process without the others."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        images = self.base
+        source = on_host(take_rows(images.source, self.rows))
+        # With the whole set's sample, so that a net starts alike in any process.
+        return _reopen, (source, images.size, images.device), {"sample": images.sample}
+
+
+def _reopen(source: Any, size: int | None, device: torch.device) -> ImageSet:
+    is_gone = device.type == "cuda" and not torch.cuda.is_available()
+    return ImageSet(source, size, torch.device("cpu") if is_gone else device)
+
+
+def _has_room(device: torch.device, n_bytes: int) -> bool:
+    """Tell whether a GPU can keep this much, and leave two thirds for training."""
+    return device.type == "cuda" and n_bytes < torch.cuda.mem_get_info(device)[0] / 3
 
 
 def _open(photo: Any, size: tuple[int, ...]) -> Image.Image:
@@ -155,15 +190,12 @@ class _RowCache:
                 self.values = self._allocate(values)
             self.values[block] = values.to(self.values.device)
             self.is_known[block] = True
-        return self.values[torch.as_tensor(rows).to(self.values.device, non_blocking=True)]
+        return self.values[send(torch.as_tensor(rows), self.values.device)]
 
     def _allocate(self, like: torch.Tensor) -> torch.Tensor:
         shape = (len(self.is_known), *like.shape[1:])
         n_bytes = len(self.is_known) * like[0].nbytes
-        if (
-            self.device.type == "cuda"
-            and n_bytes < torch.cuda.mem_get_info(self.device)[0] / 3
-        ):
+        if _has_room(self.device, n_bytes):
             return like.new_empty(shape, device=self.device)
         if n_bytes < _MAX_RAM_BYTES:
             return like.new_empty(shape, device="cpu")

@@ -39,11 +39,9 @@ def input_of(item: Any) -> Any:
     return np.array(item) if isinstance(item, np.memmap) else item
 
 
-def make_dataset(net: NeuralNet, X: Any, targets: np.ndarray | None) -> Any:
-    """Return the Dataset on which the net trains or predicts."""
-    if is_lazy(X):
-        return Relabelled(X, targets)
-    return net.get_dataset(_as_arrays(net, X), targets)
+def as_input(net: NeuralNet, X: Any, targets: np.ndarray | None = None) -> Any:
+    """Return X in the form in which the net and its callbacks are given it."""
+    return Relabelled(X, targets) if is_lazy(X) else _as_arrays(net, X)
 
 
 def ordered_batches(net: NeuralNet, dataset: Any, prefix: str, batch_size: int) -> Any:
@@ -65,7 +63,8 @@ def scoring_batches(net: NeuralNet, X: Any) -> Iterator[Any]:
     size = batch_size_of(net, "iterator_valid", n_rows)
     is_stock = net.dataset is Dataset and net.iterator_valid is DataLoader
     if is_lazy(X) or not is_stock or "collate_fn" in net.get_params_for("iterator_valid"):
-        loader = ordered_batches(net, make_dataset(net, X, None), "iterator_valid", size)
+        dataset = net.get_dataset(as_input(net, X))
+        loader = ordered_batches(net, dataset, "iterator_valid", size)
         yield from (cast(net, batch[0]) for batch in loader)
         return
     X = _as_arrays(net, X)  # slicing gives what a loader would, without a call a row

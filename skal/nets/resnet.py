@@ -18,7 +18,7 @@ from skal.nets.backbone import ImageFormat, ResNet
 from skal.nets.batches import Examples, ScoringBatches, TrainingBatches
 from skal.nets.fitting import TrainingRun
 from skal.nets.images import PHOTO_SIZE, ImageSet
-from skal.nets.runtime import resolve_device, seeded
+from skal.nets.runtime import make_pickles_portable, resolve_device, seeded, within_memory
 from skal.nets.selection import Selection
 
 #: For each way to train: the peak rate, the epochs, and the fewest steps.
@@ -54,8 +54,9 @@ class ResNetClassifier(NeuralNetClassifier):
         The network.
     weights : str, path or torchvision Weights, default=None
         Pretrained weights: a torchvision name such as "DEFAULT", a Hugging Face name
-        such as "timm/resnet18.a1_in1k", or a state dict in a file. None starts from
-        scratch, with a first layer that whitens small images.
+        such as "timm/resnet18.a1_in1k", or a state dict in a file. They must be those
+        of `architecture`. None starts from scratch, with a first layer that whitens
+        small images.
     frozen : bool, default=False
         Whether to train only the last layer. Each image is then embedded once, and
         never cropped or flipped.
@@ -226,6 +227,7 @@ class ResNetClassifier(NeuralNetClassifier):
         self.image_format_ = ImageFormat.of(images.sample, self.weights is not None)
         with seeded(draw_seed(self.random_state), self.device):
             self.initialize()
+        make_pickles_portable(self)
         if self.weights is None:
             self.module_.adapt_stem(images.sample)
 
@@ -319,6 +321,11 @@ class ResNetClassifier(NeuralNetClassifier):
             crop=self.crop,
             flip=self.flip,
         )
+
+    def evaluation_step(self, batch: Any, training: bool = False) -> torch.Tensor:
+        """Return the logits of a batch, in parts if the GPU has no room for it."""
+        step = super().evaluation_step
+        return torch.cat(within_memory(lambda x: step((x, None), training), batch[0]))
 
     def get_loss(self, y_pred: Any, y_true: Any, *args: Any, **kwargs: Any) -> Any:
         """Return the loss for labels of any type or, in training, for their positions."""

@@ -1,15 +1,20 @@
 """Devices, precision and seeds."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
+from skorch import NeuralNet
+from skorch.callbacks import LRScheduler
+from torch.backends import cudnn
 
 #: Threads share the generators and the capturing stream, so they take turns.
 _GLOBAL_STATE = threading.RLock()
+
+Output = TypeVar("Output")
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
@@ -19,36 +24,72 @@ def resolve_device(device: str | torch.device) -> torch.device:
     return torch.device(device)
 
 
+def make_pickles_portable(net: NeuralNet) -> None:
+    """Name the attributes of an initialised net whose GPU tensors skorch would miss.
+
+    It maps the listed ones to the CPU when it loads a pickle where there is no GPU.
+    """
+    prefixes = {*net.cuda_dependent_attributes_, "module", "criterion"}  # if instances
+    if torch.device(net.device or "cpu").type == "cuda" and any(
+        isinstance(callback, LRScheduler) for _, callback in net.callbacks_
+    ):
+        prefixes.add("callbacks")  # a scheduler holds the optimizer
+    net.cuda_dependent_attributes_ = sorted(prefixes)
+
+
+def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Copy to a device. Only CUDA has read a temporary tensor when the call returns."""
+    return tensor.to(device, non_blocking=device.type == "cuda")
+
+
 @cache
-def has_fast_bfloat16(device_type: str) -> bool:
-    """Tell whether the hardware computes in bfloat16, which is slow to emulate."""
-    if device_type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    capabilities = torch.cpu.get_capabilities()
-    has_instructions = capabilities.get("avx512_bf16") or capabilities.get("amx_bf16")
-    return device_type == "cpu" and bool(has_instructions)
+def fast_dtype(device: torch.device) -> torch.dtype:
+    """Return the narrowest float that a tensor's device computes in without emulation."""
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if has_bfloat16 else torch.float16
+    has_bfloat16 = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if has_bfloat16 else torch.float32
+
+
+@contextmanager
+def fast_precision(device: torch.device) -> Iterator[None]:
+    """Compute in `fast_dtype` within a block."""
+    with ExitStack() as stack:
+        if (dtype := fast_dtype(device)) != torch.float32:
+            if device.type == "cuda":  # autocast asks the current GPU what it supports
+                stack.enter_context(torch.cuda.device(device))
+            # Cached casts would be freed under a captured graph.
+            stack.enter_context(torch.autocast(device.type, dtype, cache_enabled=False))
+        yield
+
+
+def within_memory(compute: Callable[[Any], Output], batch: Any) -> list[Output]:
+    """Return the results for a batch, which is halved until it fits on the GPU."""
+    try:
+        return [compute(batch)]
+    except torch.cuda.OutOfMemoryError:
+        if not torch.is_tensor(batch) or len(batch) < 2:
+            raise
+    # Outside the handler, whose traceback holds on to the activations.
+    return [part for half in batch.chunk(2) for part in within_memory(compute, half)]
 
 
 @contextmanager
 def seeded(seed: int, device: Any) -> Iterator[None]:
-    """Seed torch within a block, and leave its global state as it was found."""
-    gpus = [device] if device and torch.device(device).type == "cuda" else []
-    with _GLOBAL_STATE, torch.random.fork_rng(devices=gpus):
+    """Make torch repeatable within a block, and leave its global state as it was found."""
+    kind = torch.device(device or "cpu").type
+    gpus = [device] if kind == "cuda" else []
+    with _GLOBAL_STATE, torch.random.fork_rng(devices=gpus), ExitStack() as restore:
         torch.default_generator.manual_seed(seed)
-        for gpu in gpus:
-            with torch.cuda.device(gpu):
+        if kind == "mps":
+            restore.callback(torch.mps.set_rng_state, torch.mps.get_rng_state())
+            torch.mps.manual_seed(seed)
+        if kind == "cuda":
+            with torch.cuda.device(device):
                 torch.cuda.manual_seed(seed)
+            for flag, value in ("deterministic", True), ("benchmark", False):
+                restore.callback(setattr, cudnn, flag, getattr(cudnn, flag))
+                setattr(cudnn, flag, value)
         yield
-
-
-def gumbel(n: int) -> torch.Tensor:
-    """Return standard Gumbel noise."""
-    return -torch.empty(n).exponential_().log()
-
-
-def is_from_user(interrupt: KeyboardInterrupt) -> bool:
-    """Tell a Ctrl-C from the KeyboardInterrupt by which a callback stops training."""
-    frame = interrupt.__traceback__
-    while frame is not None and frame.tb_next is not None:
-        frame = frame.tb_next
-    return frame is None or not frame.tb_frame.f_code.co_name.startswith("on_")

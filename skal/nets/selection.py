@@ -1,8 +1,13 @@
-"""What a net's training loop asks of a rule that selects its batches."""
+"""How a net's training loop lets a rule select its batches."""
 
+import math
 from typing import Any, Protocol
 
 import numpy as np
+import torch
+
+#: Batch norm cannot train on fewer.
+MIN_BATCH_ROWS = 2
 
 
 class Selection(Protocol):
@@ -23,3 +28,30 @@ class Selection(Protocol):
 
     def review(self, selected: np.ndarray) -> float:
         """Note an epoch's rows, and return the model's worst accuracy on the holdout."""
+
+
+def count_candidates(selection: Selection, batch_size: int) -> int:
+    """Return the size of the large batch from which `batch_size` rows are chosen."""
+    return round(max(MIN_BATCH_ROWS, batch_size) / selection.fraction)
+
+
+def count_chosen(selection: Selection, n_candidates: int) -> int:
+    """Return how many rows of a large batch are trained on."""
+    return max(MIN_BATCH_ROWS, math.floor(selection.fraction * n_candidates + 0.5))
+
+
+def choose_rows(
+    selection: Selection,
+    logits: torch.Tensor,
+    targets: torch.Tensor,
+    table: torch.Tensor,
+    noise: torch.Tensor,
+) -> torch.Tensor:
+    """Return the places in a large batch to train on. Log-probabilities are logits too."""
+    loss = torch.nn.functional.cross_entropy(logits, targets, reduction="none")
+    return selection.choose(loss, table, noise, count_chosen(selection, len(targets)))
+
+
+def gumbel(n: int) -> torch.Tensor:
+    """Return standard Gumbel noise."""
+    return -torch.empty(n).exponential_().log()

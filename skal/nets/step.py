@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from skal.nets.outputs import weighted_loss
-from skal.nets.selection import Selection
+from skal.nets.selection import Selection, choose_rows
 
 _WARM_UP_STEPS = 3
 
@@ -37,9 +37,10 @@ class TrainingStep:
     criterion: Any
     get_loss: Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
     optimizer: torch.optim.Optimizer
-    batch_size: int
+    #: Enabled for float16 alone, in which small gradients would round to 0.
+    scaler: torch.amp.GradScaler
     selection: Selection | None
-    on_grad: Callable[[], None]
+    on_grad: Callable[[], None] | None
 
     def __call__(self, batch: Batch) -> Result:
         """Take `inputs`, `targets` and, if used, `weights`, `moves`, `table`, `noise`."""
@@ -49,11 +50,9 @@ class TrainingStep:
         chosen = torch.arange(len(targets), device=targets.device)
         if self.selection is not None:
             with torch.no_grad():
-                loss = nn.functional.cross_entropy(
-                    self.module(inputs), targets, reduction="none"
-                )
-            chosen = self.selection.choose(
-                loss, batch["table"], batch["noise"], self.batch_size
+                logits = self.module(inputs)
+            chosen = choose_rows(
+                self.selection, logits, targets, batch["table"], batch["noise"]
             )
             inputs, targets = inputs[chosen], targets[chosen]
 
@@ -64,9 +63,12 @@ class TrainingStep:
         )
         # Freed any earlier, the gradients let the heap shrink, only to be faulted in again.
         self.optimizer.zero_grad(set_to_none=True)
-        loss.backward()
-        self.on_grad()
-        self.optimizer.step()
+        self.scaler.scale(loss).backward()
+        if self.on_grad is not None:
+            self.scaler.unscale_(self.optimizer)
+            self.on_grad()
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
         return Result(loss.detach(), logits.detach(), chosen)
 
 
@@ -87,28 +89,31 @@ def crop_and_flip(pixels: torch.Tensor, moves: torch.Tensor) -> torch.Tensor:
 class CapturedStep:
     """Run a step eagerly a few times, then capture it and replay it on new batches.
 
-    The eager calls are real training steps, so no weights have to be reset.
+    The eager calls are real training steps, so no weights have to be reset. If the
+    capture fails, they go on.
     """
 
-    def __init__(self, step: TrainingStep, device: torch.device) -> None:
-        self.step, self.device = step, device
+    def __init__(self, step: TrainingStep) -> None:
+        self.step = step
         self.n_calls = 0
+        self.graph: torch.cuda.CUDAGraph | None = None
 
     def __call__(self, batch: Batch) -> Result:
         """Take a batch of the same shapes as the first."""
         self.n_calls += 1
-        with torch.cuda.device(self.device):
-            if self.n_calls <= _WARM_UP_STEPS:
-                return self._warm_up(batch)
+        device = batch["targets"].device  # unlike "cuda", it has an index
+        with torch.cuda.device(device):
             if self.n_calls == _WARM_UP_STEPS + 1:
-                self._capture(batch)
+                self._capture(batch, _side_stream(device))
+            if self.graph is None:
+                return self._run_eagerly(batch, _side_stream(device))
             for name, value in batch.items():
                 self.inputs[name].copy_(value)
             self.graph.replay()
             return Result(*(output.clone() for output in self.outputs))
 
-    def _warm_up(self, batch: Batch) -> Result:
-        main, side = torch.cuda.current_stream(), _side_stream(self.device)
+    def _run_eagerly(self, batch: Batch, side: torch.cuda.Stream) -> Result:
+        main = torch.cuda.current_stream()
         side.wait_stream(main)
         with torch.cuda.stream(side), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*capturable=True")  # capture is to come
@@ -116,14 +121,24 @@ class CapturedStep:
         main.wait_stream(side)
         return result
 
-    def _capture(self, batch: Batch) -> None:
+    def _capture(self, batch: Batch, side: torch.cuda.Stream) -> None:
         self.inputs = {name: value.clone() for name, value in batch.items()}
-        self.graph = torch.cuda.CUDAGraph()
         self.step.optimizer.zero_grad(set_to_none=True)
+        graph = torch.cuda.CUDAGraph()
         # Another thread may be using the GPU, as under a threaded GridSearchCV.
-        side = _side_stream(self.device)
-        with torch.cuda.graph(self.graph, stream=side, capture_error_mode="thread_local"):
-            self.outputs = self.step(self.inputs)
+        capture = torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local")
+        try:
+            # A capture that fails does not go back to the main stream by itself.
+            with torch.cuda.stream(side), capture:
+                self.outputs = self.step(self.inputs)
+            self.graph = graph
+        except RuntimeError as error:
+            warnings.warn(
+                "The training step could not be captured as a CUDA graph, so it runs "
+                f"eagerly, which is slower: {error}",
+                RuntimeWarning,
+                stacklevel=2,
+            )
 
 
 @cache  # cuBLAS keeps a workspace for every stream that it has met

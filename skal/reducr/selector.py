@@ -22,6 +22,7 @@ from skal.data import (
     share_of,
     take_rows,
 )
+from skal.data.rows import on_host
 from skal.decision.balancing import Balancing
 from skal.decision.base import SHARED_CONSTRAINTS, DecisionClassifier
 from skal.models import ClassifierAdapter, adapt
@@ -295,6 +296,7 @@ class REDUCRSelector(DecisionClassifier):
             raise ValueError(
                 "balance='reweight' refits on all kept rows, so it cannot stream."
             )
+        X, X_val = on_host(X), on_host(X_val)  # some of their rows stay in the selector
         X, y, found = self._read(X, y, subgroups)
         if not hasattr(self, "estimator_"):
             known = distinct(y if classes is None else np.asarray(classes))
