@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: api demo test
+.PHONY: api demo gpu test
 
 demo: .venv/.core
 	$(BIN)/python -m benchmarks.demo
@@ -11,6 +11,11 @@ test: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2
+
+gpu: .venv/.dev
+	$(if $(DATA),,$(error Name the data folder: make gpu DATA=folder))
+	$(BIN)/pytest -q tests/test_gpu.py
+	$(BIN)/python -m benchmarks.gpu $(DATA) $(if $(ROWS),--rows $(ROWS)) $(if $(TINY),--tiny)
 
 api: .venv/.dev
 	$(BIN)/pdoc --docformat numpy --no-show-source -o build/api \

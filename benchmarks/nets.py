@@ -1,6 +1,7 @@
 """Speed of ResNetClassifier beside skorch. With a GPU, the rows run at full size."""
 
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest.mock import patch
 
@@ -19,7 +20,7 @@ from benchmarks.report import accuracies, clock, make_parser, timed
 from skal import ActiveLearner
 from skal.active.query import Query
 from skal.models.net import NetAdapter
-from skal.nets import ResNetClassifier, backbone
+from skal.nets import ResNetClassifier, backbone, runtime
 from skal.strategies import STRATEGIES
 
 GPU = torch.cuda.is_available()
@@ -83,37 +84,35 @@ def skorch_net(module, n_rows, epochs, batch_size, lr, tuned):
     )
 
 
-def training(split, peers=("stock skorch", "tuned skorch"), cpu_epochs=10):
-    """Images a second and test accuracy of ResNet-18, start-up included."""
-    n_rows, epochs, n_test = (6016, 40, 10_000) if GPU else (1024, cpu_epochs, 2000)
+def train_resnet(name, split, n_rows, epochs, batch_size, n_test=10_000):
+    """Return images a second and test accuracy of ResNet-18, start-up included."""
     X, y = split.X[:n_rows], split.y[:n_rows]
     X_test, y_test = split.X_test[:n_test], split.y_test[:n_test]
-    ResNetClassifier(max_epochs=1).fit(X[:256], y[:256])  # loads the kernels for all
-    for batch_size in 128, 32:
+    if name == "skal":
+        net = ResNetClassifier(flip=True, max_epochs=epochs, batch_size=batch_size)
+    else:
+        module = resnet18(num_classes=10)
+        module.conv1 = torch.nn.Conv2d(3, 64, 3, 1, 1, bias=False)
+        module.maxpool = torch.nn.Identity()
+        net = skorch_net(module, len(y), epochs, batch_size, 3e-3, "tuned" in name)
+        X, X_test = Transformed(X, y, 32, True), Transformed(X_test, y_test, 32, False)
+    _, seconds = timed(net.fit, X, y)
+    return epochs * len(y) / seconds, 100 * np.mean(net.predict(X_test) == y_test)
+
+
+def training(split, peers=("stock skorch", "tuned skorch"), cpu_epochs=10):
+    """ResNet-18 at two batch sizes."""
+    n_rows, epochs, n_test = (6016, 40, 10_000) if GPU else (1024, cpu_epochs, 2000)
+    ResNetClassifier(max_epochs=1).fit(split.X[:256], split.y[:256])  # loads the kernels
+    for size in 128, 32:
         for name in *peers, "skal":
-            if name == "skal":
-                net = ResNetClassifier(flip=True, max_epochs=epochs, batch_size=batch_size)
-                train, test = X, X_test
-            else:
-                module = resnet18(num_classes=10)
-                module.conv1 = torch.nn.Conv2d(3, 64, 3, 1, 1, bias=False)
-                module.maxpool = torch.nn.Identity()
-                net = skorch_net(module, n_rows, epochs, batch_size, 3e-3, "tuned" in name)
-                train, test = (
-                    Transformed(X, y, 32, True),
-                    Transformed(X_test, y_test, 32, False),
-                )
-            _, seconds = timed(net.fit, train, y)
-            accuracy = np.mean(net.predict(test) == y_test)
-            rate = epochs * n_rows / seconds
-            print(
-                f"batch {batch_size}, {name}: {rate:,.0f} images/s, accuracy {accuracy:.1%}"
-            )
+            rate, accuracy = train_resnet(name, split, n_rows, epochs, size, n_test)
+            print(f"batch {size}, {name}: {rate:,.0f} images/s, accuracy {accuracy:.1f}%")
 
 
 def float32(split):
     """The same, briefly, as on hardware that has no bfloat16."""
-    with patch.object(backbone, "has_fast_bfloat16", lambda device_type: False):
+    with patch.object(runtime, "fast_dtype", lambda device: torch.float32):
         training(split, peers=["stock skorch"], cpu_epochs=2)
 
 
@@ -169,16 +168,19 @@ def choosing(split):
         )
 
 
-def photographs(split):
-    """A pretrained ResNet-50 on JPEG files at 224 pixels, ten rounds of margin sampling."""
-    n_files, batch, epochs = (40_000, 500, 10) if GPU else (60, 4, 1)
+def time_photographs(split, n_files, batch, epochs, n_rounds=10):
+    """Return the seconds of margin sampling on JPEG files: skal's and tuned skorch's."""
     weights, y = "timm/resnet50.a1_in1k", split.y[:n_files]
     with tempfile.TemporaryDirectory() as folder:
         paths = np.array(
             [str(Path(folder) / f"{row}.jpg") for row in range(n_files)], object
         )
-        for path, pixels in zip(paths, split.X, strict=False):
+
+        def save(path, pixels):
             Image.fromarray(pixels).resize((224, 224)).save(path)
+
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(save, paths, split.X))
 
         def by_hand():
             rows = np.arange(batch)
@@ -187,7 +189,7 @@ def photographs(split):
                 module.fc = torch.nn.Linear(2048, 10)
                 net = skorch_net(module, len(rows), epochs, 128, 1e-3, tuned=True)
                 net.fit(Transformed(paths[rows], y[rows], 224, True), y[rows])
-                if len(rows) == 10 * batch:
+                if len(rows) == n_rounds * batch:
                     return net
                 top = np.sort(net.predict_proba(Transformed(paths, y, 224, False)))
                 margin = top[:, -1] - top[:, -2]
@@ -195,10 +197,19 @@ def photographs(split):
                 rows = np.concatenate([rows, margin.argsort()[:batch]])
 
         net = ResNetClassifier("resnet50", weights=weights, flip=True, max_epochs=epochs)
-        learner = ActiveLearner(net, "margin", 10 * batch, balance=None, random_state=0)
+        learner = ActiveLearner(
+            net, "margin", n_rounds * batch, batch_size=batch, balance=None, random_state=0
+        )
+        backbone._pretrained_body("resnet50", weights)  # so that no download is timed
         if not GPU:  # so short a run is mostly the building of kernels for new shapes
             by_hand()
-        ours, theirs = timed(learner.fit, paths, y)[1], timed(by_hand)[1]
+        return timed(learner.fit, paths, y)[1], timed(by_hand)[1]
+
+
+def photographs(split):
+    """A pretrained ResNet-50 on files at 224 pixels, for ten rounds."""
+    n_files, batch, epochs = (40_000, 500, 10) if GPU else (60, 4, 1)
+    ours, theirs = time_photographs(split, n_files, batch, epochs)
     print(f"{n_files:,} files: skal {ours:.0f} s, tuned skorch {theirs:.0f} s")
 
 

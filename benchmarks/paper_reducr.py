@@ -82,9 +82,14 @@ def load(args, rng):
     if args.set in TEXTS:
         return folders.cut_text(*load_pairs(args), args.set)
     split = (load_cifar if args.full else load_cifar_features)(args.data, args.set)
+    return halve(split, args.rare, args.share, rng)
+
+
+def halve(split, rare, share, rng):
+    """Return the split with half of its pool, and the other half as the holdout."""
     halves = [np.arange(start, len(split.y), 2) for start in (0, 1)]
-    if args.rare is not None:  # resampled with replacement, as in the paper
-        chances = np.where(split.y == args.rare, args.share, (1 - args.share) / 9)
+    if rare is not None:  # resampled with replacement, as in the paper
+        chances = np.where(split.y == rare, share, (1 - share) / 9)
         halves = [
             rng.choice(rows, len(rows), p=chances[rows] / chances[rows].sum())
             for rows in halves
