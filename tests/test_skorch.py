@@ -93,7 +93,7 @@ def fit_model(net, rows=slice(None), weights=None, layer=None):
     return adapt(net, seed=0, layer=layer).fit(data, weigh=lambda data: weights)
 
 
-@pytest.mark.parametrize("strategy", ALL_STRATEGIES)
+@pytest.mark.parametrize("strategy", [*ALL_STRATEGIES, "bald"])
 def test_every_strategy_is_reproducible_and_spares_torchs_state(strategy):
     before = torch.get_rng_state()
     first, second = (learn(make_net(module__dropout=0.1), strategy=strategy) for _ in "12")
