@@ -14,12 +14,12 @@ test: .venv/.dev
 
 gpu: .venv/.dev
 	$(if $(DATA),,$(error Name the data folder: make gpu DATA=folder))
-	$(BIN)/pytest -q tests/test_gpu.py
+	$(BIN)/pytest -q tests/test_encoders.py tests/test_gpu.py
 	$(BIN)/python -m benchmarks.gpu $(DATA) $(if $(ROWS),--rows $(ROWS)) $(if $(TINY),--tiny)
 
 api: .venv/.dev
 	$(BIN)/pdoc --docformat numpy --no-show-source -o build/api \
-		skal skal.active skal.evaluation skal.nets
+		skal skal.active skal.encoders skal.evaluation skal.nets
 
 .venv/.core: setup.cfg
 	$(PYTHON) -m venv .venv
@@ -27,5 +27,5 @@ api: .venv/.dev
 	touch $@
 
 .venv/.dev: .venv/.core
-	$(BIN)/pip install -q -e ".[dask,dev,plot,torch]"
+	$(BIN)/pip install -q -e ".[dask,dev,encoders,plot,torch]"
 	touch $@

@@ -13,12 +13,12 @@ from torch import nn
 from torchvision.models import get_model, get_model_weights
 
 from skal._sklearn import InvalidParameterError
-from skal.nets.images import PHOTO_SIZE
+from skal.nets.images import PHOTO_SIZE, WHITE
 from skal.nets.initial_weights import start_quickly, whiten
 from skal.nets.runtime import fast_precision, within_memory
 
 _MAX_SMALL_SIDE = 64
-_WHITE, _SCALE_RATIO = 1.001, 50
+_SCALE_RATIO = 50
 #: Undoes what the pretrained stem shrinks; more only blurs, and costs time.
 _MAX_ENLARGEMENT = 4
 _IMAGENET_SCALE = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -44,7 +44,7 @@ class ImageFormat:
         shape, values = tuple(sample.shape[1:]), sample.float().flatten(0, 2)
         peak = values.abs().max().item()
         is_bytes = sample.dtype == torch.uint8 or _SCALE_RATIO < peak <= 255
-        if is_pretrained and values.min() >= 0 and (is_bytes or peak <= _WHITE):
+        if is_pretrained and values.min() >= 0 and (is_bytes or peak <= WHITE):
             mean, std = (255 if is_bytes else 1) * torch.tensor(_IMAGENET_SCALE)
         else:
             values = values.expand(-1, 3) if is_pretrained and shape[2] == 1 else values
@@ -54,7 +54,7 @@ class ImageFormat:
     def check_scale(self, pixels: torch.Tensor) -> None:
         """Refuse pixels from 0 to 1 where the net knows 0 to 255, and the reverse."""
         peak = pixels.float().abs().max().item()
-        is_small = pixels.is_floating_point() and 0 < peak <= _WHITE
+        is_small = pixels.is_floating_point() and 0 < peak <= WHITE
         if (is_small and self.peak > _SCALE_RATIO) or peak > _SCALE_RATIO * self.peak > 0:
             raise ValueError(
                 f"The net was fitted on pixels up to {self.peak:g}, and these reach "

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 import torch
 from PIL import Image, ImageOps
@@ -20,10 +19,12 @@ from skal.data.rows import (
     spread_positions,
     take_rows,
 )
-from skal.nets.inputs import input_of
+from skal.nets.inputs import as_column, input_of
 from skal.nets.runtime import send
 
 PHOTO_SIZE = 224
+#: The brightest pixel, up to rounding, of an image that runs from 0 to 1.
+WHITE = 1.001
 _SAMPLE_ROWS = 256
 _BLOCK_ROWS = 512
 _MAX_RAM_BYTES = 2**33
@@ -37,14 +38,8 @@ class ImageSet:
     """
 
     def __init__(self, X: Any, size: int | None, device: torch.device) -> None:
-        if nw.dependencies.is_into_series(X):
-            X = nw.from_native(X, series_only=True).to_list()
-        elif nw.dependencies.is_into_dataframe(X):
-            X = X.to_numpy()
-        if not count_rows(X):
+        if not count_rows(X := as_column(X)):
             raise ValueError("X has no images.")
-        if isinstance(X, np.ndarray) and X.dtype.kind in "OU" and X.shape[1:] == (1,):
-            X = X[:, 0]
         self.source, self.device = X, device
         self.is_array = getattr(X, "ndim", 1) > 1
         first = None if self.is_array else input_of(X[0])
@@ -101,22 +96,22 @@ class ImageSet:
 
     def _read(self, rows: np.ndarray) -> torch.Tensor:
         if self.is_array:
-            return _as_pixels(self.source[rows])
+            return as_pixels(self.source[rows])
         items = [input_of(self.source[row]) for row in rows.tolist()]
         if not self.is_photos:
-            return _as_pixels(torch.stack([torch.as_tensor(item) for item in items]))
+            return as_pixels(torch.stack([torch.as_tensor(item) for item in items]))
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             return torch.from_numpy(np.stack(list(pool.map(self._decode, items))))
 
     def _decode(self, photo: Any) -> np.ndarray:
-        size = (self.size or PHOTO_SIZE,) * 2
-        return np.asarray(ImageOps.fit(_open(photo, size), size, Image.Resampling.BILINEAR))
+        return decode(photo, self.size or PHOTO_SIZE, Image.Resampling.BILINEAR)
 
     def _natural_size(self) -> int:
         """Return the largest short side of a few photographs, up to 224."""
         rows = spread_positions(len(self), 16).tolist()
         sides = [
-            min(_open(input_of(self.source[row]), (PHOTO_SIZE,) * 2).size) for row in rows
+            min(open_photo(input_of(self.source[row]), (PHOTO_SIZE,) * 2).size)
+            for row in rows
         ]
         return min(max(sides), PHOTO_SIZE)
 
@@ -141,7 +136,12 @@ def _has_room(device: torch.device, n_bytes: int) -> bool:
     return device.type == "cuda" and n_bytes < torch.cuda.mem_get_info(device)[0] / 3
 
 
-def _open(photo: Any, size: tuple[int, ...]) -> Image.Image:
+def decode(photo: Any, side: int, resample: Image.Resampling) -> np.ndarray:
+    """Return the centre of a file or PIL image as a square of RGB bytes."""
+    return np.asarray(ImageOps.fit(open_photo(photo, (side, side)), (side, side), resample))
+
+
+def open_photo(photo: Any, size: tuple[int, ...]) -> Image.Image:
     """Return an upright RGB image, decoded no larger than is needed for `size`."""
     try:
         image = photo if isinstance(photo, Image.Image) else Image.open(photo)
@@ -157,7 +157,8 @@ def _open(photo: Any, size: tuple[int, ...]) -> Image.Image:
         raise OSError(f"Cannot read the image {photo}: {error}") from error
 
 
-def _as_pixels(batch: Any) -> torch.Tensor:
+def as_pixels(batch: Any) -> torch.Tensor:
+    """Return a batch as uint8 or float32, of shape (rows, height, width, channels)."""
     batch = torch.as_tensor(batch)
     if batch.ndim not in (3, 4):
         raise ValueError(

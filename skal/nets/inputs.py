@@ -31,6 +31,23 @@ class Relabelled(torch.utils.data.Dataset):
         return input_of(self.rows[row]), 0 if self.targets is None else self.targets[row]
 
 
+def as_column(X: Any) -> Any:
+    """Return X as something that gives one file, text or image for each position."""
+    if isinstance(X, Mapping):
+        raise TypeError("X must have one column; got a dict.")
+    if nw.dependencies.is_into_series(X):
+        return nw.from_native(X, series_only=True).to_list()
+    if nw.dependencies.is_into_dataframe(X):
+        frame = nw.from_native(X, eager_only=True)
+        if len(frame.columns) != 1:
+            raise ValueError(
+                f"X must have one column; got {len(frame.columns)}. A ColumnTransformer "
+                "can pick it."
+            )
+        return frame[:, 0].to_list()
+    return X[:, 0] if isinstance(X, np.ndarray) and X.shape[1:] == (1,) else X
+
+
 def input_of(item: Any) -> Any:
     """Return a Dataset's item without its label."""
     if isinstance(item, Mapping):
