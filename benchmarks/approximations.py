@@ -14,8 +14,8 @@ from benchmarks.datasets import Split, load, load_cifar_features
 from benchmarks.report import accuracies, make_parser, timed
 from benchmarks.speed import MODEL, make_rows
 from skal import ActiveLearner
+from skal.data.distances import Points
 from skal.strategies import MaxHerding, typiclust
-from skal.strategies.distances import Points
 
 N_LABELS = 100
 MAX_KERNEL_ROWS = 20_000

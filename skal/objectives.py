@@ -16,10 +16,10 @@ __all__ = ["Cost", "MinPrecision", "MinRecall", "WorstGroup"]
 _SOFTNESS = 0.04
 #: One standard error of a rate near ½, times the root of the labels behind it.
 _CAUTION = 0.5
-#: A group with fewer labels may be a slip of the hand, so it cannot count as the worst.
-_TRUSTED_LABELS = 3
-#: Its recall is worth this much a label instead, which buys about 1% of the predictions.
-_WORTH_OF_A_LABEL = 0.02
+# A group with under three labels may be a slip of the hand. It counts as served once its
+# share of the predictions is four times its share of the labels, so one label in 300 takes
+# about 1% of the rows, as it does in a class-weighted fit.
+_TRUSTED_LABELS, _ALLOWANCE = 3, 4
 _TINY = 1e-12
 
 
@@ -81,7 +81,8 @@ class Objective(BaseEstimator, ABC):
 class WorstGroup(Objective):
     """The recall of the worst group, plus a multiple of the average (`"worst_group"`).
 
-    A group with under three labels is lifted a little, but never counts as the worst.
+    A group with under three labels is lifted only until its share of the predictions is
+    four times its share of the labels.
 
     Parameters
     ----------
@@ -111,17 +112,14 @@ class WorstGroup(Objective):
 
     def merit(self, confusion: Confusion) -> np.ndarray:
         """Return softmin(recall − its standard error) + accuracy_weight × the average."""
-        counts, support = confusion.label_counts.ravel(), confusion.support.ravel()
-        hits = confusion.hits.reshape(*confusion.hits.shape[:-2], -1)
-        recall = hits / (support + _TINY)
-        is_trusted = _are_trusted(counts)
-        cautious = (recall - _CAUTION / np.sqrt(counts + 1))[..., is_trusted]
-        worst = -_SOFTNESS * np.log(np.exp(-cautious / _SOFTNESS).sum(axis=-1))
-        accuracy = hits.sum(axis=-1) / support.sum()
-        if self.average == "recall":
-            return worst + self.accuracy_weight * recall @ _group_weights(counts)
-        lift = recall @ (~is_trusted * _group_weights(counts))
-        return worst + self.accuracy_weight * accuracy + lift
+        counts, support = confusion.label_counts, confusion.support
+        recall = _served(confusion.hits, confusion.predicted, support, counts)
+        counts = counts[counts > 0]
+        cautious = recall - _CAUTION / np.sqrt(counts + 1)
+        worst = -_SOFTNESS * np.log(np.exp(-cautious / _SOFTNESS).mean(axis=-1))
+        accuracy = confusion.hits.sum(axis=(-2, -1)) / support.sum()
+        average = recall.mean(axis=-1) if self.average == "recall" else accuracy
+        return worst + self.accuracy_weight * average
 
 
 class _Accuracy(Objective):
@@ -131,8 +129,13 @@ class _Accuracy(Objective):
 
 class _BalancedAccuracy(Objective):
     def merit(self, confusion: Confusion) -> np.ndarray:
-        recall = confusion.hits.sum(axis=-2) / (confusion.support.sum(axis=0) + _TINY)
-        return recall @ _group_weights(confusion.label_counts.sum(axis=0))
+        parts = (
+            confusion.hits,
+            confusion.predicted,
+            confusion.support,
+            confusion.label_counts,
+        )
+        return _served(*(part.sum(axis=-2, keepdims=True) for part in parts)).mean(axis=-1)
 
 
 class _MacroF1(Objective):
@@ -320,11 +323,16 @@ def _are_trusted(label_counts: np.ndarray) -> np.ndarray:
     return label_counts >= min(_TRUSTED_LABELS, label_counts.max())
 
 
-def _group_weights(label_counts: np.ndarray) -> np.ndarray:
-    """Return each group's weight in a mean recall; less for those with few labels."""
-    even = 1 / np.count_nonzero(label_counts)
-    few = np.minimum(even, _WORTH_OF_A_LABEL * label_counts)
-    return np.where(_are_trusted(label_counts), even, few)
+def _served(
+    hits: np.ndarray, predicted: np.ndarray, support: np.ndarray, label_counts: np.ndarray
+) -> np.ndarray:
+    """Return each labelled group's recall; 1 once one with few has its allowance."""
+    recall = hits / (support + _TINY)
+    if not (is_trusted := _are_trusted(label_counts)).all():
+        share = predicted / (support.sum(axis=-1, keepdims=True) + _TINY)
+        used = share / (_ALLOWANCE * label_counts / label_counts.sum() + _TINY)
+        recall = np.where(is_trusted, recall, np.maximum(recall, used).clip(max=1))
+    return recall[..., label_counts > 0]
 
 
 def _f1(confusion: Confusion) -> np.ndarray:

@@ -24,6 +24,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
 from skal import ActiveLearner, compare
+from skal.data.distances import Points
 from skal.strategies import (
     BADGE,
     BALD,
@@ -39,7 +40,6 @@ from skal.strategies import (
 )
 from skal.strategies.clusters import find_clusters
 from skal.strategies.direct import _near_cut
-from skal.strategies.distances import Points
 from skal.strategies.pool import top_two_gap
 from tests.helpers import ALL_STRATEGIES, make_pool, make_table, no_oracle
 

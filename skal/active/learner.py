@@ -70,6 +70,10 @@ class ActiveLearner(DecisionClassifier):
         and needs `subgroups` as column names. "reweight" trains with weights of
         1 / group size, or on repeated rows if the model takes no weights. None is
         a plain fit.
+    infer_subgroups : bool, default=False
+        Whether the final fit finds subgroups where none are given, and predicts those of
+        the rows whose subgroup is missing. It helps where the model would lean on a
+        trait that goes with the class, at a cost in average accuracy.
     sampler : imbalanced-learn sampler, default=None
         Resamples the labelled rows for the returned model. In a Pipeline it acts
         on the last step's input; SMOTENC and SMOTEN act on the raw rows.
@@ -104,6 +108,8 @@ class ActiveLearner(DecisionClassifier):
         The fitted clone of `estimator`.
     decision_ : Decision
         What was decided, and what to expect of it.
+    subgroups_ : ndarray of shape (n_rows,)
+        With `infer_subgroups`, the subgroup of each row of X; found ones are numbered.
     classes_ : ndarray of shape (n_classes,)
         The classes, sorted.
     labeled_indices_ : ndarray of shape (n_labels,)
@@ -152,6 +158,7 @@ class ActiveLearner(DecisionClassifier):
             StrOptions({"auto"}),
         ],
         "batch_size": [_COUNT, _FRACTION, StrOptions({"auto"})],
+        "infer_subgroups": ["boolean"],
         "sampler": [HasMethods(["fit_resample"]), None],
         "refit": [StrOptions({"scratch", "warm"})],
         "stopping": [StrOptions({"stable"}), callable, None],
@@ -173,6 +180,7 @@ class ActiveLearner(DecisionClassifier):
         batch_size: float | str = "auto",
         objective: Any = "worst_group",
         balance: str | None = "auto",
+        infer_subgroups: bool = False,
         sampler: Estimator = None,
         refit: str = "scratch",
         stopping: Any = None,
@@ -192,6 +200,7 @@ class ActiveLearner(DecisionClassifier):
         self.batch_size = batch_size
         self.objective = objective
         self.balance = balance
+        self.infer_subgroups = infer_subgroups
         self.sampler = sampler
         self.refit = refit
         self.stopping = stopping
@@ -248,7 +257,7 @@ class ActiveLearner(DecisionClassifier):
         return self
 
     def _balancing(self) -> Balancing:
-        return Balancing(self.balance, self.objective, self.sampler)
+        return Balancing(self.balance, self.objective, self.sampler, self.infer_subgroups)
 
     def _finish(
         self,

@@ -74,10 +74,13 @@ class LabelingRun:
         self.bought, self.stop_reason = self.declared, ""
         self.history: list[dict[str, Any]] = []
         self._last_fit = _QueryFit()
+        self._known_subgroups = self.balancing.known_subgroups(self.subgroups)
 
     def check_pool(self) -> None:
         """Refuse an X that the model or the strategy cannot read."""
-        must_embed = "embeddings" in self.query.strategy.needs
+        must_embed = (
+            "embeddings" in self.query.strategy.needs or self.balancing.infer_subgroups
+        )
         check_pool(self.model, self.pool, must_embed=must_embed)
 
     def rounds(self, labels: Labels, source: Oracle | np.ndarray) -> Iterator[Labels]:
@@ -134,7 +137,7 @@ class LabelingRun:
             known.rows,
             known.codes,
             known.classes,
-            self.subgroups.codes,
+            self._known_subgroups.codes,
         )
         if among is not None and (available & among).any():
             pool = pool.narrowed(np.flatnonzero(available & among))
@@ -159,13 +162,16 @@ class LabelingRun:
                 f"The {len(labels)} labels show only one class or none, and a classifier "
                 "needs two. Raise the budget, or start from a y that holds a rare example."
             )
-        may_borrow = borrow and self.balancing.fits_plainly(self.model, self.subgroups)
-        if not may_borrow or (model := self.query_model(labels)) is None:
-            data = labels.training_set(self.pool, self.subgroups)
-            model = self.balancing.fit_model(
-                self._fresh_model(labels), data, self._warm_start
-            )
-        return self.balancing.decide_on_pool(model, self.pool, self.subgroups, labels)
+        model = None
+        if borrow and self.balancing.fits_plainly(self.model, self._known_subgroups):
+            model = self.query_model(labels)
+        return self.balancing.fit_on_pool(
+            model or self._fresh_model(labels),
+            self.pool,
+            self.subgroups,
+            labels,
+            self._warm_start,
+        )
 
     @property
     def _warm_start(self) -> ClassifierAdapter | None:

@@ -64,10 +64,16 @@ def as_column(y: Any) -> np.ndarray:
 
 def find_gaps(column: np.ndarray) -> np.ndarray:
     """Return a mask of the entries that are None, NaN, NA or blank text."""
-    gaps = pd.isna(column)
-    if column.dtype.kind in "OU" and len(column):
-        gaps |= [isinstance(value, str) and not value.strip() for value in column.tolist()]
-    return gaps
+    if column.dtype.kind not in "OU":
+        return pd.isna(column)
+    if pd.api.types.infer_dtype(column) != "string":  # its entries may have no hash
+        return pd.isna(column) | np.fromiter(map(_is_blank, column), bool, len(column))
+    codes, found = pd.factorize(column)  # gives -1 for what is missing
+    return np.array([*map(_is_blank, found), True])[codes]
+
+
+def _is_blank(value: Any) -> bool:
+    return isinstance(value, str) and not value.strip()
 
 
 def as_labels(values: np.ndarray, name: str = "y") -> np.ndarray:

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from skal.data import Estimator, Labels, Rows, Subgroups, TrainingSet
+from skal.data import Estimator, Labels, Rows, Subgroups, TrainingSet, read_subgroups
 from skal.decision.decision import Decision
-from skal.decision.held_out import FoldError, HeldOut, score_out_of_fold
+from skal.decision.held_out import HeldOut, RefitError, score_out_of_fold
+from skal.decision.hidden_groups import has_gaps, infer_subgroups
 from skal.decision.tuning import Tuner
 from skal.decision.weights import group_weights
 from skal.models import ClassifierAdapter
@@ -28,10 +29,12 @@ class Balancing(BaseEstimator):
         balance: str | None = "auto",
         objective: Any = "worst_group",
         sampler: Estimator = None,
+        infer_subgroups: bool = False,
     ) -> None:
         self.balance = balance
         self.objective = objective
         self.sampler = sampler
+        self.infer_subgroups = infer_subgroups
 
     @property
     def is_tuned(self) -> bool:
@@ -50,6 +53,11 @@ class Balancing(BaseEstimator):
 
     def check(self, model: ClassifierAdapter, subgroups: Subgroups) -> None:
         """Refuse a model or subgroups that these settings cannot serve."""
+        if self.is_per_group and self.infer_subgroups:
+            raise ValueError(
+                "balance='per_group' reads the subgroup of each row when it predicts, so "
+                "it cannot use infer_subgroups."
+            )
         if self.is_per_group and subgroups.columns is None:
             raise ValueError(
                 "balance='per_group' reads the subgroup of each row when it predicts, so "
@@ -91,21 +99,61 @@ class Balancing(BaseEstimator):
         needs_weights = has_gaps if self._tunes(model) else self.balance is not None
         return self.sampler is None and not needs_weights
 
-    def decide_on_pool(
+    def fit_on_pool(
+        self,
+        model: ClassifierAdapter,
+        X: Rows,
+        subgroups: Subgroups,
+        labels: Labels,
+        start: ClassifierAdapter | None = None,
+    ) -> Decision:
+        """Fit on the labelled rows of X, and make the decision.
+
+        A model that is fitted already must be a plain fit on these labels.
+        """
+
+        def fitted(model: ClassifierAdapter, subgroups: Subgroups) -> ClassifierAdapter:
+            if model.is_fitted and self.fits_plainly(model, subgroups):
+                return model
+            fresh = model.fresh(model.seed, labels.classes)
+            return self.fit_model(fresh, labels.training_set(X, subgroups), start)
+
+        model = fitted(model, known := self.known_subgroups(subgroups))
+        if known is not subgroups:
+            subgroups = infer_subgroups(model, X, subgroups)
+            model = fitted(model, subgroups)
+        decision = self._decide_on_pool(model, X, subgroups, labels)
+        return (
+            replace(decision, pool_subgroups=subgroups)
+            if self.infer_subgroups
+            else decision
+        )
+
+    def known_subgroups(self, subgroups: Subgroups) -> Subgroups:
+        """Return the subgroups that hold until the final fit: none, if it infers them."""
+        if self.infer_subgroups and has_gaps(subgroups).any():
+            return read_subgroups(None, subgroups.codes)
+        return subgroups
+
+    def _decide_on_pool(
         self, model: ClassifierAdapter, X: Rows, subgroups: Subgroups, labels: Labels
     ) -> Decision:
         """Make the decision for a model that `fit_model` fitted on these labels."""
         if not self._tunes(model):
             return Decision(model, model, model.preprocessing.notes)
 
-        def refit(data: TrainingSet) -> ClassifierAdapter:
-            return model.fresh(model.seed, labels.classes).fit(data, sampler=self.sampler)
+        def refit(data: TrainingSet, weights: np.ndarray | None) -> ClassifierAdapter:
+            fresh = model.fresh(model.seed, labels.classes)
+            try:
+                return fresh.fit(data, weigh=lambda _: weights, sampler=self.sampler)
+            except Exception as error:
+                raise RefitError(error) from error
 
         objective = as_objective(self.objective)
         try:
             objective.check_classes(labels.classes, model.classes)
             held_out = score_out_of_fold(model, refit, X, subgroups, labels)
-        except (FoldError, ValueError) as error:  # the labels are paid for
+        except ValueError as error:  # the labels are paid for
             return self._reweight_instead(model, labels.training_set(X, subgroups), error)
         tuner = Tuner(model, held_out, subgroups, objective, self.is_per_group)
         return self._completed(

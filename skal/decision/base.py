@@ -5,6 +5,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
@@ -169,6 +170,10 @@ class DecisionClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
 
     def _set_decision(self, decision: Decision) -> None:
         self.decision_, self.estimator_ = decision, decision.model.estimator
+        if (found := decision.pool_subgroups) is not None:
+            self.subgroups_ = pd.Index(found.names, tupleize_cols=False).to_numpy()[
+                found.codes
+            ]
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "estimator_")

@@ -39,6 +39,8 @@ class TunedDecisionClassifier(DecisionClassifier):
         matrix of expected counts and returns a number to maximise.
     balance : {"auto", "per_group", "reweight", None}, default="auto"
         As for `ActiveLearner`.
+    infer_subgroups : bool, default=False
+        As for `ActiveLearner`.
     sampler : imbalanced-learn sampler, default=None
         Resamples the labelled rows.
     pool_steps : int or "auto", default="auto"
@@ -52,6 +54,8 @@ class TunedDecisionClassifier(DecisionClassifier):
         The fitted clone of `estimator`.
     decision_ : Decision
         What was decided, and what to expect of it.
+    subgroups_ : ndarray of shape (n_rows,)
+        With `infer_subgroups`, the subgroup of each row of X; found ones are numbered.
     classes_ : ndarray of shape (n_classes,)
         The classes, sorted.
     n_features_in_ : int
@@ -79,6 +83,7 @@ class TunedDecisionClassifier(DecisionClassifier):
 
     _parameter_constraints = {
         **SHARED_CONSTRAINTS,
+        "infer_subgroups": ["boolean"],
         "sampler": [HasMethods(["fit_resample"]), None],
     }
 
@@ -88,6 +93,7 @@ class TunedDecisionClassifier(DecisionClassifier):
         objective: Any = "worst_group",
         *,
         balance: str | None = "auto",
+        infer_subgroups: bool = False,
         sampler: Estimator = None,
         pool_steps: int | str = "auto",
         random_state: Any = None,
@@ -95,6 +101,7 @@ class TunedDecisionClassifier(DecisionClassifier):
         self.estimator = estimator
         self.objective = objective
         self.balance = balance
+        self.infer_subgroups = infer_subgroups
         self.sampler = sampler
         self.pool_steps = pool_steps
         self.random_state = random_state
@@ -132,10 +139,9 @@ class TunedDecisionClassifier(DecisionClassifier):
         self._start_fit(X)
         pool = model.fit_on_pool(X, self.pool_steps)
         model = model.fresh(model.seed, labels.classes)
-        balancing.fit_model(model, labels.training_set(pool, found))
-        self._set_decision(balancing.decide_on_pool(model, pool, found, labels))
+        self._set_decision(balancing.fit_on_pool(model, pool, found, labels))
         self.classes_ = labels.classes
         return self
 
     def _balancing(self) -> Balancing:
-        return Balancing(self.balance, self.objective, self.sampler)
+        return Balancing(self.balance, self.objective, self.sampler, self.infer_subgroups)

@@ -1,13 +1,13 @@
 """What was decided: from a fitted model's scores to classes and probabilities."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from skal.data import Estimator, Rows, read_subgroups
+from skal.data import Estimator, Rows, Subgroups, read_subgroups
 from skal.decision.calibration import Calibration
 from skal.models import ClassifierAdapter
 
@@ -56,7 +56,7 @@ class Decision:
     objective_met : bool
         False if a floor could not be reached, or the objective could not be tuned for.
     n_model_labeled : int
-        The number of rows without a real label that `estimator_` was trained on.
+        The number of rows on which `estimator_` was trained with skal's own labels.
     notes : list of str
         What was added or left out on the way, and why.
 
@@ -80,6 +80,7 @@ class Decision:
     tradeoff: pd.DataFrame | None = None
     objective_met: bool = True
     n_model_labeled: int = 0
+    pool_subgroups: Subgroups | None = None
 
     @property
     def classes(self) -> np.ndarray:
@@ -113,6 +114,10 @@ class Decision:
     def base_estimator(self) -> Estimator:
         """The fit on real labels alone; `estimator_` itself unless that was retrained."""
         return self.base.estimator
+
+    def noting(self, *notes: str) -> Self:
+        """Return this decision with further notes."""
+        return replace(self, notes=[*self.notes, *filter(None, notes)])
 
     def predict(self, X: Rows) -> np.ndarray:
         """Return the class of each row."""

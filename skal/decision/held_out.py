@@ -1,7 +1,8 @@
 """Out-of-sample scores for labelled rows, with none of them set aside for good."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -13,11 +14,12 @@ from skal.models import ClassifierAdapter
 #: Five folds calibrated no better on the benchmark tables, and cost two more fits.
 _N_FOLDS = 3
 
-Refit = Callable[[TrainingSet], ClassifierAdapter]
+#: Fits a fresh model on some rows, with or without weights; or raises a `RefitError`.
+Refit = Callable[[TrainingSet, np.ndarray | None], ClassifierAdapter]
 
 
-class FoldError(Exception):
-    """The model could be fitted on all labels, but not without one of the folds."""
+class RefitError(ValueError):
+    """The model could be fitted on the labels, but not on a fold or on pseudo-labels."""
 
 
 @dataclass(frozen=True)
@@ -27,12 +29,16 @@ class HeldOut:
     rows: np.ndarray
     #: Their labels, as positions among the model's classes.
     codes: np.ndarray
+    classes: np.ndarray
     subgroups: np.ndarray
     scores: np.ndarray
     #: The labels in each subgroup × class cell, those that were not scored included.
     label_counts: np.ndarray
     #: Whether that was a single other model, whose quirks the final one need not share.
     is_proxy: bool = False
+    #: Each row's fold, and the model that was fitted without it.
+    folds: np.ndarray = field(default_factory=lambda: np.empty(0, np.intp))
+    fold_models: dict[int, ClassifierAdapter] = field(default_factory=dict)
 
     @classmethod
     def score(cls, model: ClassifierAdapter, data: TrainingSet, n_subgroups: int) -> Self:
@@ -47,9 +53,18 @@ class HeldOut:
             data.subgroups[rows],
         )
         counts = sum_by(subgroups, np.eye(len(model.classes))[codes], n_subgroups)
-        return cls(rows, codes, subgroups, model.scores_of(data.X, rows), counts)
+        return cls(
+            rows, codes, model.classes, subgroups, model.scores_of(data.X, rows), counts
+        )
 
-    @property
+    def aligned_scores(
+        self, model: ClassifierAdapter, X: Rows, rows: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Return the scores of a fold's model, whose sampler may have dropped a class."""
+        scores = model.scores_of(X, rows)
+        return model.align(scores, self.classes, fill=scores.min())
+
+    @cached_property
     def one_hot(self) -> np.ndarray:
         """The labels, with a column a class."""
         return np.eye(self.scores.shape[1])[self.codes]
@@ -70,12 +85,12 @@ def score_out_of_fold(
     ]
     for fold in scored:
         is_test = folds[held.rows] == fold
+        fitted = refit(data.take(np.flatnonzero(folds != fold)), None)
         try:
-            fitted = refit(data.take(np.flatnonzero(folds != fold)))
-            scores = fitted.scores_of(data.X, held.rows[is_test])
-        except Exception as error:
-            raise FoldError(error) from error
-        held.scores[is_test] = fitted.align(scores, model.classes, fill=scores.min())
+            held.scores[is_test] = held.aligned_scores(fitted, data.X, held.rows[is_test])
+        except Exception as error:  # such as a category that only this fold has
+            raise RefitError(error) from error
+        held.fold_models[fold] = fitted
     is_proxy = model.is_costly and len(scored) > 0
     kept = folds[held.rows] == scored[0] if is_proxy else slice(None)
     return replace(
@@ -85,4 +100,5 @@ def score_out_of_fold(
         subgroups=held.subgroups[kept],
         scores=held.scores[kept],
         is_proxy=is_proxy,
+        folds=folds[held.rows[kept]],
     )

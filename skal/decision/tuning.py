@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from skal.data import Rows, Subgroups, TrainingSet, take_rows
+from skal.data import Rows, Subgroups, TrainingSet
 from skal.decision.calibration import Calibration
 from skal.decision.decision import Decision, Shift
+from skal.decision.estimate import Estimate, estimate_pool_proba
 from skal.decision.evidence import Evidence, Outcome
 from skal.decision.expected import expected_table, tradeoff_table
-from skal.decision.held_out import HeldOut, Refit
+from skal.decision.held_out import HeldOut, Refit, RefitError
 from skal.decision.offsets import tune_offsets
-from skal.decision.survey import Survey, estimate_pool_proba, survey_pool
+from skal.decision.pseudo_labels import pseudo_label, self_training_weights
+from skal.decision.survey import Survey, survey_pool
 from skal.models import ClassifierAdapter
 from skal.objectives import Objective
 
-#: Pseudo-labels leave each class this many rows, as inner five-fold searches need.
-_MIN_CLASS_ROWS = 6
 #: Keeps every ratio of two class factors a finite float.
 _MAX_LOG_FACTOR = 350
 
@@ -52,28 +52,60 @@ class Tuner:
         """Tune on what is estimated of the pool; `refit` may train a new model on that."""
         model, held, rng = self.model, self.held, np.random.default_rng(self.model.seed)
         survey = survey_pool(model, self.calibration, X, self.subgroups.codes, held, rng)
-        sample = take_rows(X, survey.rows)
-        features = None if model.learns_embedding else model.embed_if_numeric(sample)
-        proba, forest_knows_more = estimate_pool_proba(
-            self.calibration.logits(survey.scores), features, survey.subgroups, held, rng
+        # A row's neighbours share its subgroup, so they would outvote a class that is
+        # rare in it.
+        may_spread = not (self._has_subgroups or model.is_costly)
+        estimate = estimate_pool_proba(
+            model, self.calibration, survey, held, may_spread, rng
         )
-        evidence = self._evidence(proba, survey.weights, survey.subgroups, len(held.rows))
-        if refit is None or not self._needs_retraining(X, survey, forest_knows_more):
-            return self._decide(model, self.calibration, survey.scores, evidence)
+        evidence = self._evidence(
+            estimate.proba, survey.weights, survey.subgroups, len(held.rows)
+        )
+        note = ""
+        if refit is not None and self._needs_retraining(survey, estimate):
+            try:
+                return self._retrain(refit, survey, evidence, estimate)
+            except RefitError as error:  # the fit on real labels stands
+                note = f"Not retrained on the pool: {error}"
+        return self._decide(model, self.calibration, survey.scores, evidence).noting(note)
 
-        labels = model.classes[self._pseudo_label(evidence)]
-        try:
-            student = refit(TrainingSet(sample, labels, survey.subgroups))
-            if len(student.classes) < len(model.classes):
-                raise ValueError("the model's sampler dropped a class.")
-        except Exception as error:  # the fit on real labels stands
-            decision = self._decide(model, self.calibration, survey.scores, evidence)
-            return replace(decision, notes=[*decision.notes, f"Not retrained: {error}"])
-        scores = student.scores(sample)
-        calibration = Calibration.fit(scores, proba, is_proba=model.has_proba)
+    @property
+    def _has_subgroups(self) -> bool:
+        return len(self.held.label_counts) > 1 and self.objective.reads_subgroups
+
+    def _needs_retraining(self, survey: Survey, estimate: Estimate) -> bool:
+        """Shared factors can neither close a gap within a class nor mend an underfit."""
+        held = self.held
+        if (self._has_subgroups and not self.per_group) or estimate.neighbors_know_more:
+            return True
+        if not (estimate.forest_knows_more and survey.is_mostly_unlabeled):
+            return False
+        own, new = self.model.scores_of(survey.X, np.arange(len(held.rows))), held.scores
+        return underfits(*(np.mean(s.argmax(axis=1) != held.codes) for s in (own, new)))
+
+    def _retrain(
+        self, refit: Refit, survey: Survey, evidence: Evidence, estimate: Estimate
+    ) -> Decision:
+        codes, confidence = pseudo_label(evidence, self.objective, self.held.codes)
+        weights, n_real = None, 0
+        if estimate.neighbors_know_more:
+            n_real = len(self.held.codes)
+            codes[:n_real] = self.held.codes
+            weights = (
+                self_training_weights(confidence, n_real)
+                if self.model.takes_weights
+                else None
+            )
+        data = TrainingSet(survey.X, self.model.classes[codes], survey.subgroups)
+        student = refit(data, weights)
+        if len(student.classes) < len(self.model.classes):
+            raise RefitError("the model's sampler dropped a class.")
+        scores = student.scores_of(survey.X)
+        calibration = Calibration.fit(scores, evidence.proba, is_proba=student.has_proba)
         decision = self._decide(student, calibration, scores, evidence)
-        note = f"Retrained on {len(labels):,} model-labelled rows of the pool."
-        return replace(decision, notes=[*decision.notes, note], n_model_labeled=len(labels))
+        n_made = len(codes) - n_real
+        note = f"Retrained with {n_made:,} model-labelled rows of the pool."
+        return replace(decision, n_model_labeled=n_made).noting(note)
 
     def _evidence(
         self,
@@ -123,34 +155,6 @@ class Tuner:
             tradeoff=tradeoff_table(outcome, logits + offsets[rows]),
             objective_met=not shortfall,
         )
-
-    def _needs_retraining(self, X: Rows, survey: Survey, forest_knows_more: bool) -> bool:
-        """Shared factors can neither close a gap within a class nor mend an underfit."""
-        held = self.held
-        if (
-            len(held.label_counts) > 1
-            and self.objective.reads_subgroups
-            and not self.per_group
-        ):
-            return True
-        if not forest_knows_more or len(survey.rows) <= 2 * len(held.rows):
-            return False
-        own, new = self.model.scores_of(X, held.rows), held.scores
-        return underfits(*(np.mean(s.argmax(axis=1) != held.codes) for s in (own, new)))
-
-    def _pseudo_label(self, evidence: Evidence) -> np.ndarray:
-        """Label the rows by the best decision on their estimated probabilities."""
-        logits, by_subgroup = np.log(evidence.proba + 1e-12), self.objective.reads_subgroups
-        _, outcome = tune_offsets(
-            logits, evidence, self.objective, per_subgroup=by_subgroup
-        )
-        labels, codes = outcome.predictions, self.held.codes
-        # No class may drop out, or fall below what the estimator has been fitted with.
-        least = np.bincount(codes, minlength=logits.shape[1]).clip(max=_MIN_CLASS_ROWS)
-        while (is_short := np.bincount(labels, minlength=len(least)) < least).any():
-            restored = np.flatnonzero(is_short[codes])
-            labels[restored] = codes[restored]
-        return labels
 
 
 def underfits(training_error: float, test_error: float) -> bool:

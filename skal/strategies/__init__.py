@@ -1,12 +1,13 @@
 """Strategies: from what is known about the pool to the rows to label next."""
 
+from skal.strategies.auto import Auto
 from skal.strategies.badge import BADGE
 from skal.strategies.bald import BALD
 from skal.strategies.base import Random, ScoreStrategy, Strategy
 from skal.strategies.coreset import Coreset
 from skal.strategies.direct import DIRECT
 from skal.strategies.herding import MaxHerding, UHerding
-from skal.strategies.minority import Auto, MinoritySeeking
+from skal.strategies.minority import MinoritySeeking
 from skal.strategies.pool import Pool
 from skal.strategies.skactiveml import ScikitActiveML
 from skal.strategies.typiclust import TypiClust

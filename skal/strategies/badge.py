@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from skal.data import cached_blocks
+from skal.data.distances import Positions, inner_products, squared_norms
 from skal.strategies.base import Strategy
-from skal.strategies.distances import Rows, inner_products, squared_norms
 from skal.strategies.pool import Pool
 from skal.strategies.seeding import draw_far_rows
 
@@ -57,7 +57,7 @@ class _Gradients:
         self.features = features
         self.norms = squared_norms(residuals) * squared_norms(features)
 
-    def between(self, a: np.ndarray, b: Rows) -> np.ndarray:
+    def between(self, a: np.ndarray, b: Positions) -> np.ndarray:
         distances = -2 * self.residuals[a] @ self.residuals[b].T
         distances *= inner_products(self.features[a], self.features[b])
         distances += self.norms[a, None]

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from skal.data.distances import Points
 from skal.strategies.base import Strategy
-from skal.strategies.distances import Points
 from skal.strategies.pool import Pool
 
 _MAX_SHORTLIST = 512

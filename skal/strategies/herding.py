@@ -9,8 +9,8 @@ from sklearn.preprocessing import normalize
 
 from skal._sklearn import Interval
 from skal.data import check_memory
+from skal.data.distances import Points
 from skal.strategies.base import Strategy
-from skal.strategies.distances import Points
 from skal.strategies.pool import Pool, top_two_gap
 
 
@@ -58,7 +58,7 @@ class MaxHerding(Strategy):
             cover = np.exp(-points.nearest_of(centers) / bandwidth)
         kernel = points.mutual()
         np.exp(np.multiply(kernel, -1 / bandwidth, out=kernel), out=kernel)
-        return rows[_greedy(kernel, cover, self._weights(pool, rows), n)]
+        return rows[greedy_cover(kernel, cover, self._weights(pool, rows), n)]
 
     def _bandwidth(self, centers: Any) -> float:
         return 1.0
@@ -107,7 +107,7 @@ class UHerding(MaxHerding):
         return (1 - top_two_gap(pool.proba_of(rows))[1]).astype(np.float32)
 
 
-def _greedy(
+def greedy_cover(
     kernel: np.ndarray, cover: np.ndarray, weights: np.ndarray, n: int
 ) -> list[int]:
     """Pick `n` rows, each adding most to the weighted sum of the cover."""

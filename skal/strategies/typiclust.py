@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from skal._sklearn import Interval
+from skal.data.distances import Points
 from skal.strategies.base import Strategy
 from skal.strategies.clusters import find_clusters
-from skal.strategies.distances import Points
 from skal.strategies.pool import Pool
 
 _MAX_TINY_CLUSTER = 5

@@ -6,17 +6,21 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
-from skal.data import cached_blocks
-from skal.data.rows import spread_rows
+from skal.data.blocks import cached_blocks
+from skal.data.rows import as_dense, spread_rows
 
 _PROBED_ROWS = 9
 #: Points count as far from the origin at this many times their own spread.
 _FAR = 4
 _TILE = 500
+#: Rows wider than this are taken for texts or embeddings, rather than for a table.
+WIDE_COLUMNS = 256
+_MAX_DENSE_COLUMNS = 512
 
-Rows = np.ndarray | slice
+Positions = np.ndarray | slice
 
 
 class Points:
@@ -28,7 +32,7 @@ class Points:
     def __len__(self) -> int:
         return self._X.shape[0]
 
-    def __getitem__(self, rows: Rows) -> Any:
+    def __getitem__(self, rows: Positions) -> Any:
         return self._moved(self._X[rows])
 
     @cached_property
@@ -46,7 +50,7 @@ class Points:
             )
         return norms
 
-    def between(self, a: Rows, b: Rows) -> np.ndarray:
+    def between(self, a: Positions, b: Positions) -> np.ndarray:
         """Return the squared distances from rows `a` (first axis) to rows `b`."""
         distances = inner_products(-2 * self[a], self[b])
         distances += self.norms[a, None]
@@ -64,7 +68,7 @@ class Points:
             distances[b, a] = tile.T
         return distances
 
-    def nearest(self, centers: Rows, rows: np.ndarray | None = None) -> np.ndarray:
+    def nearest(self, centers: Positions, rows: np.ndarray | None = None) -> np.ndarray:
         """Return the squared distance from all or some rows to the nearest of `centers`."""
         return self.nearest_of(self._X[centers], rows)
 
@@ -82,6 +86,30 @@ class Points:
 
     def _moved(self, vectors: Any) -> Any:
         return vectors if self._origin is None else vectors - self._origin
+
+
+def comparable(points: Any, rng: np.random.Generator) -> Any:
+    """Return points whose distances depend neither on units nor, if wide, on length.
+
+    Each column is shrunk to the median spread. Of dense ones, at most 512 are kept.
+    """
+    if (width := points.shape[1]) <= _MAX_DENSE_COLUMNS:
+        points = as_dense(points)
+    if not sparse.issparse(points):
+        if width > _MAX_DENSE_COLUMNS:
+            points = points.take(
+                np.sort(rng.permutation(width)[:_MAX_DENSE_COLUMNS]), axis=1
+            )
+        points = (points - points.mean(axis=0)) / column_scales(points)
+    return (normalize(points) if width > WIDE_COLUMNS else points).astype(np.float32)
+
+
+def column_scales(points: Any) -> np.ndarray:
+    """Return what shrinks each dense column to the median spread; rare flags stay small."""
+    if sparse.issparse(points):
+        return np.ones(points.shape[1])
+    spread = points.std(axis=0)
+    return np.maximum(spread, np.median(spread[spread > 0]) if spread.any() else 1)
 
 
 def inner_products(A: Any, B: Any) -> np.ndarray:
