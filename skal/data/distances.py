@@ -91,7 +91,7 @@ class Points:
 def comparable(points: Any, rng: np.random.Generator) -> Any:
     """Return points whose distances depend neither on units nor, if wide, on length.
 
-    Each column is shrunk to the median spread. Of dense ones, at most 512 are kept.
+    Of dense columns, at most 512 are kept.
     """
     if (width := points.shape[1]) <= _MAX_DENSE_COLUMNS:
         points = as_dense(points)
@@ -105,11 +105,15 @@ def comparable(points: Any, rng: np.random.Generator) -> Any:
 
 
 def column_scales(points: Any) -> np.ndarray:
-    """Return what shrinks each dense column to the median spread; rare flags stay small."""
+    """Return what shrinks each dense column to the median spread; rare flags stay small.
+
+    An embedding's own scale has meaning, so wide rows may keep three times that spread.
+    """
     if sparse.issparse(points):
         return np.ones(points.shape[1])
     spread = points.std(axis=0)
-    return np.maximum(spread, np.median(spread[spread > 0]) if spread.any() else 1)
+    usual = np.median(spread[spread > 0]) if spread.any() else 1
+    return np.maximum(spread, usual * (3 if points.shape[1] > WIDE_COLUMNS else 1))
 
 
 def inner_products(A: Any, B: Any) -> np.ndarray:

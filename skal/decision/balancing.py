@@ -19,6 +19,8 @@ from skal.objectives import Objective, WorstGroup, as_objective
 
 #: The values of `balance`, beside None.
 BALANCES = {"auto", "per_group", "reweight"}
+#: Half the usual: rough subgroups mix the real ones, and so flatter the worst of those.
+_ROUGH_ACCURACY_WEIGHT = 0.7
 
 
 class Balancing(BaseEstimator):
@@ -119,10 +121,13 @@ class Balancing(BaseEstimator):
             return self.fit_model(fresh, labels.training_set(X, subgroups), start)
 
         model = fitted(model, known := self.known_subgroups(subgroups))
+        objective = as_objective(self.objective)
         if known is not subgroups:
-            subgroups = infer_subgroups(model, X, subgroups)
+            subgroups, is_rough = infer_subgroups(model, X, subgroups)
+            if is_rough and self._has_default_objective:
+                objective = WorstGroup(accuracy_weight=_ROUGH_ACCURACY_WEIGHT)
             model = fitted(model, subgroups)
-        decision = self._decide_on_pool(model, X, subgroups, labels)
+        decision = self._decide_on_pool(model, X, subgroups, labels, objective)
         return (
             replace(decision, pool_subgroups=subgroups)
             if self.infer_subgroups
@@ -136,7 +141,12 @@ class Balancing(BaseEstimator):
         return subgroups
 
     def _decide_on_pool(
-        self, model: ClassifierAdapter, X: Rows, subgroups: Subgroups, labels: Labels
+        self,
+        model: ClassifierAdapter,
+        X: Rows,
+        subgroups: Subgroups,
+        labels: Labels,
+        objective: Objective,
     ) -> Decision:
         """Make the decision for a model that `fit_model` fitted on these labels."""
         if not self._tunes(model):
@@ -149,7 +159,6 @@ class Balancing(BaseEstimator):
             except Exception as error:
                 raise RefitError(error) from error
 
-        objective = as_objective(self.objective)
         try:
             objective.check_classes(labels.classes, model.classes)
             held_out = score_out_of_fold(model, refit, X, subgroups, labels)

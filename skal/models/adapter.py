@@ -12,9 +12,9 @@ from skal.data import Estimator, Rows, TrainingSet, as_rows, map_rows, seeded_cl
 from skal.data.labels import ignoring_class_count_warning
 from skal.data.rows import NotNumericError, as_matrix, spread_rows, take_rows
 from skal.data.threads import threads_for
+from skal.models.abilities import Abilities
 from skal.models.committee import member_proba
 from skal.models.preprocessing import Preprocessing, split_pipeline
-from skal.models.traits import Traits
 
 if TYPE_CHECKING:
     from skal.nets.selection import Selection
@@ -25,7 +25,7 @@ _UNLABELED_ROWS = 2**14
 Weigher = Callable[[TrainingSet], np.ndarray | None]
 
 
-class ClassifierAdapter(Traits):
+class ClassifierAdapter(Abilities):
     """A seeded clone of a scikit-learn classifier or Pipeline.
 
     A frozen one is fitted from the start, and stays as it is. Adapters for other

@@ -8,7 +8,7 @@ from skal.data import Estimator
 from skal.models.committee import is_committee
 
 
-class Traits:
+class Abilities:
     """The half of `ClassifierAdapter` that answers questions before any fit."""
 
     classifier: Estimator
