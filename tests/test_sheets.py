@@ -6,8 +6,15 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from PIL import Image
 
 from skal import ActiveLearner, Campaign, DisagreementWarning
+from skal.data.rows import RowView
+from tests import campaigns
+from tests.campaigns import filled
+
+# Many sheets here are typed out in short, as those of format 1 were.
+pytestmark = pytest.mark.filterwarnings("ignore:.*has lost its column skal_key")
 
 X = np.arange(12.0).reshape(6, 2)
 TEXTS = ["=1+1", "@SUM(A1)", " -2+3", 'a;b,"c"\nd', "é\x00", "plain"]
@@ -29,7 +36,7 @@ def test_a_workbook_keeps_text_as_text_and_reads_back(tmp_path):
     campaign, path = start(), tmp_path / "sheet.xlsx"
     campaign.write_sheet(path, show=pd.DataFrame({"Label": TEXTS, "=n": -X[:, 0]}))
     book = openpyxl.load_workbook(path)
-    assert next(book.active.values) == ("row", "label", "Label (data)", "=n")
+    assert next(book.active.values) == ("row", "label", "Label (data)", "=n", "skal_key")
     assert "f" not in {cell.data_type for line in book.active for cell in line}
     assert {line[0]: line[2] for line in book.active.values}[0] == "=1+1"
 
@@ -52,7 +59,7 @@ def test_a_csv_defuses_formulas_but_not_numbers(tmp_path):
     with open(tmp_path / "sheet.csv", encoding="utf-8-sig", newline="") as file:
         lines = sorted(list(csv.reader(file))[1:])
     assert [line[2] for line in lines[:4]] == ["'=1+1", "'@SUM(A1)", "' -2+3", TEXTS[3]]
-    assert lines[0] == ["0", "", "'=1+1", "-1.0"]
+    assert lines[0][:4] == ["0", "", "'=1+1", "-1.0"]
 
 
 @pytest.mark.parametrize(
@@ -76,6 +83,8 @@ def test_files_as_people_save_them(content, tmp_path):
         ([0.0, 1.0], ["0", "1"]),
         ([False, True], ["FALSE", "1"]),
         (["A", "a"], ["A", "a"]),
+        (["007", "1.10"], ["7", "1,1"]),
+        (["+", "=>"], ["'+", "=>"]),
     ],
 )
 def test_answers_take_the_type_of_their_class(classes, typed, tmp_path):
@@ -103,7 +112,7 @@ def test_a_bad_file_is_reported_and_nothing_is_stored(content, cause, tmp_path):
     assert campaign.labels == {}
 
 
-def test_another_campaigns_sheet_is_refused(tmp_path):
+def test_a_sheet_without_keys_must_hold_rows_that_were_asked_for(tmp_path):
     with pytest.raises(ValueError, match="never asked"):
         read(tmp_path, "row,label\n0,a\n", Campaign(ActiveLearner(classes=["a", "b"]), X))
 
@@ -123,3 +132,149 @@ def test_row_numbers_with_thousands_marks(tmp_path):
     campaign.ask(1300)
     content = "row;label\n1.204;a\n1,205;a\n1\xa0000;b"
     assert read(tmp_path, content, campaign) == {1204: "a", 1205: "a", 1000: "b"}
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+def test_the_sheet_of_a_twin_campaign_is_refused(suffix, tmp_path):
+    ours, twin, path = start(), start(), tmp_path / f"sheet.{suffix}"
+    twin.write_sheet(path)
+    is_csv = suffix == "csv"
+    sheet = (pd.read_csv if is_csv else pd.read_excel)(path).assign(label="dog")[::-2]
+    sheet = sheet.rename(columns={"skal_key": "Skal Key"})
+    (sheet.to_csv if is_csv else sheet.to_excel)(path)
+    with pytest.raises(ValueError, match="another campaign's sheet"):
+        ours.read_sheet(path)
+    assert twin.read_sheet(path) == dict.fromkeys(sheet.row, "dog")
+
+
+def test_a_sheet_that_lost_its_keys_is_reported_or_with_ids_refused(tmp_path):
+    with pytest.warns(UserWarning, match="lost its column skal_key"):
+        read(tmp_path, "row,label\n0,cat\n")
+    for content in "row,label\n0,no\n", "id,label\nr0,no\n":
+        with pytest.raises(ValueError, match="has no skal_key"):
+            read(tmp_path, content, campaigns.start())
+
+
+@pytest.mark.parametrize("ids", [None, "index"])
+def test_sorting_only_some_columns_is_noticed(ids, tmp_path):
+    (campaign := campaigns.start(ids=ids)).ask(4)
+    sheet = pd.read_csv(path := filled(campaign, tmp_path, "no"))
+    sheet.assign(skal_key=list(sheet.skal_key[::-1])).to_csv(path)
+    with pytest.raises(ValueError, match="only some columns sorted"):
+        campaign.read_sheet(path)
+
+
+def test_sheets_of_several_people_may_be_joined(tmp_path):
+    (campaign := campaigns.start()).ask(3, by=["a", "b"], overlap=1)
+    parts = [
+        pd.read_csv(filled(campaign, tmp_path, *job)) for job in [("no", "a"), ("yes", "b")]
+    ]
+    read(tmp_path, pd.concat(parts).to_csv(), campaign)
+    assert (len(campaign.report().ties), len(campaign.pending)) == (3, 0)
+
+
+@pytest.mark.parametrize(
+    "ids", [[10**18 + row for row in range(6)], ["007", "7", "07", "7.0", "1e3", "1000"]]
+)
+def test_ids_are_shown_whole_and_survive_becoming_numbers(ids, tmp_path):
+    campaign = campaigns.start(X, ids=ids)
+    rows = campaign.ask(6)
+    campaign.write_sheet(path := tmp_path / "sheet.xlsx")
+    book, labels = openpyxl.load_workbook(path), ["no", "yes", "maybe"] * 2
+    assert [cell.value for cell in book.active["A"]] == ["id", *map(str, rows)]
+    for (name, label, *_), answer in zip(book.active[2:7], labels, strict=True):
+        name.value, label.value = float(name.value), answer
+    book.save(path)
+    assert campaign.read_sheet(path) == dict(zip(rows, labels, strict=True))
+
+
+def test_classes_that_are_the_same_number_are_kept_apart(tmp_path):
+    campaign, path = start(["1.1", "1.10", "2.50"]), tmp_path / "sheet.xlsx"
+    with pytest.warns(UserWarning, match="Write an .xlsx file"):
+        campaign.write_sheet(tmp_path / "sheet.csv")
+    campaign.write_sheet(path)
+    sheet = (book := openpyxl.load_workbook(path)).active
+    assert {cell.number_format for cell in sheet["B"][1:]} == {"@"}
+    sheet["B2"], sheet["B3"], sheet["B4"] = "1.10", 2.5, 1.1
+    book.save(path)
+    with pytest.raises(ValueError, match=r"1\.1 could be any of"):
+        campaign.read_sheet(path)
+    sheet["B4"] = "1.1"
+    book.save(path)
+    assert list(campaign.read_sheet(path).values()) == ["1.10", "2.50", "1.1"]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+def test_any_value_can_be_shown(suffix, tmp_path):
+    values = ["half \ud83d", "\uffff", 10**19 + 1, np.timedelta64(2, "D"), pd.NaT, np.inf]
+    start().write_sheet(
+        path := tmp_path / f"s.{suffix}", show=pd.Series(values, dtype=object)
+    )
+    sheet = (pd.read_csv if suffix == "csv" else pd.read_excel)(path, dtype=str)
+    expected = ["half \ufffd", "\ufffd", str(10**19 + 1), "2 days 00:00:00", "", "inf"]
+    assert list(sheet.sort_values("row").data.fillna("")) == expected
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_is_named_as_the_cause(encoding, tmp_path):
+    campaign, content = start(["café", "thé"]), "row,label\n0,thé\n".encode(encoding)
+    with pytest.raises(ValueError, match="pass encoding="):
+        read(tmp_path, content, campaign)
+    assert read(tmp_path, content, campaign, encoding=encoding) == {0: "thé"}
+
+
+def test_a_workbook_is_laid_out_for_filling_in(tmp_path):
+    classes = ["=1+1", "a, b", *(f"long class name {i:02d}" for i in range(30))]
+    start(classes).write_sheet(tmp_path / "sheet.xlsx", show=["word " * 100] * 6)
+    sheet = (book := openpyxl.load_workbook(tmp_path / "sheet.xlsx")).active
+    (rule,) = sheet.data_validations.dataValidation
+    title, _, cells = rule.formula1.partition("!")
+    assert [cell.value for (cell,) in book[title][cells]] == [*classes, "unsure"]
+    assert book[title]["A1"].data_type == "s"
+    assert (rule.sqref, sheet.freeze_panes) == ("B2:B7", "C2")
+    assert sheet["C2"].alignment.wrap_text
+    assert sheet.row_dimensions[2].height > 5 * sheet.row_dimensions[1].height
+
+
+GREYS = np.arange(6, dtype=np.uint8)[:, None, None, None] * 50 + np.zeros(
+    (12, 9, 3), np.uint8
+)
+
+
+def as_files(folder):
+    for row, pixels in enumerate(GREYS):
+        Image.fromarray(pixels).save(folder / f"{row}.png")
+    return sorted(folder.glob("*.png"))
+
+
+@pytest.mark.parametrize(
+    "make_show",
+    [
+        lambda folder: GREYS,
+        lambda folder: GREYS.transpose(0, 3, 1, 2) / 255,
+        lambda folder: GREYS[..., 0],
+        lambda folder: list(map(Image.fromarray, GREYS)),
+        lambda folder: RowView([(pixels, "target") for pixels in GREYS], np.arange(6)),
+        lambda folder: [{"bytes": path.read_bytes()} for path in as_files(folder)],
+        lambda folder: pd.DataFrame({"n": range(6), "file": map(str, as_files(folder))}),
+    ],
+)
+def test_each_line_shows_its_own_picture(make_show, tmp_path):
+    start().write_sheet(tmp_path / "sheet.xlsx", show=make_show(tmp_path))
+    sheet = openpyxl.load_workbook(tmp_path / "sheet.xlsx").active
+    assert len(sheet._images) == 6
+    for image in sheet._images:
+        row, picture = (
+            sheet.cell(image.anchor._from.row + 1, 1).value,
+            Image.open(image.ref),
+        )
+        assert np.mean(picture) == pytest.approx(50 * row, abs=2)
+        assert picture.size == (120, 160)
+    assert "target" not in str(list(sheet.values))
+
+
+def test_a_missing_picture_is_reported_and_leaves_its_path(tmp_path):
+    (paths := as_files(tmp_path))[2].unlink()
+    with pytest.warns(UserWarning, match=r"1 images.*2\.png"):
+        start().write_sheet(tmp_path / "sheet.xlsx", show=paths)
+    assert set(pd.read_excel(tmp_path / "sheet.xlsx").data) == set(map(str, paths))

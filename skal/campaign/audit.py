@@ -39,16 +39,18 @@ def weigh_audits(audits: pd.DataFrame, is_answered: np.ndarray) -> pd.DataFrame:
 
     Rows still unanswered are stood in for by the other new rows of their stratum, not by
     the hard ones that were labelled before. A draw counts by its number of new answers,
-    once it has one wherever it asked.
+    once it has one wherever it asked. Rows at -1 have left the pool, and so has the share
+    that they stood for.
     """
     weighed = []
     for _, drawn in audits.assign(is_answered=is_answered).groupby("draw"):
         strata = drawn.groupby("stratum")
+        share = drawn.stratum_size / strata.stratum_size.first().sum()
+        drawn = drawn.assign(share=share / strata.row.transform("size"))[drawn.row >= 0]
         response = drawn.groupby(["stratum", "was_labeled"]).is_answered.transform("mean")
-        if response.all():
-            share = drawn.stratum_size / strata.stratum_size.first().sum()
-            n_new = (drawn.is_answered & (drawn.was_labeled == 0)).sum()
-            weight = n_new * share / strata.row.transform("size") / response
+        n_new = (drawn.is_answered & (drawn.was_labeled == 0)).sum()
+        if n_new and response.all():
+            weight = n_new * drawn.share / response
             weighed.append(drawn.assign(weight=weight)[drawn.is_answered])
     return pd.concat(weighed) if weighed else audits[:0].assign(weight=0.0)
 

@@ -1,7 +1,8 @@
 """Campaign: ask for labels and be told them, in any order and over any time."""
 
 import os
-from dataclasses import replace
+from collections.abc import Sequence
+from functools import cached_property
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -10,23 +11,19 @@ import numpy as np
 import pandas as pd
 
 from skal.active import ActiveLearner, Report
-from skal.active.history import describe_round
 from skal.active.learner import fitted_copy, start_run
-from skal.campaign.audit import draw_audit, estimate, weigh_audits
-from skal.campaign.journal import Journal
-from skal.campaign.store import Store
-from skal.campaign.typed import rows_as_frame
-from skal.data import (
-    Rows,
-    as_rows,
-    clone_estimator,
-    count_rows,
-    map_rows,
-    read_labels,
-    take_rows,
-)
-from skal.data.alignment import check_aligned, check_answers
-from skal.data.labels import as_column, find_gaps
+from skal.active.run import LabelingRun
+from skal.campaign.asking import ask_audit, ask_strategy
+from skal.campaign.assignments import Assignments, Team, as_name, as_names
+from skal.campaign.ids import RowIds
+from skal.campaign.label_studio import Synced, sync
+from skal.campaign.opening import open_journal
+from skal.campaign.refits import Refits
+from skal.campaign.reporting import make_report, tabulate_predictions
+from skal.campaign.shown import read_show
+from skal.campaign.tally import Entry
+from skal.campaign.telling import read_told
+from skal.data import Rows, as_rows, clone_estimator
 
 PathLike = str | os.PathLike[str]
 
@@ -34,18 +31,23 @@ PathLike = str | os.PathLike[str]
 class Campaign:
     """Label a pool with people, and lose no answer.
 
-    Rows are positions in X. A campaign picks what `learner.fit` would pick from the
-    same answers in the same batches, but leaves it to you when to stop.
+    A campaign picks what `learner.fit` would pick from the same answers in the same
+    batches, but leaves it to you when to stop. With `ids`, every method takes and gives
+    rows as ids; without, as positions in X.
 
     Parameters
     ----------
     learner : ActiveLearner
         Gives the model, the strategy and the budget. It may differ between openings.
     X : any input that the learner takes
-        The pool. Between openings it may only grow at its end.
+        The pool. With `ids` it may change freely between openings; without, it may
+        only grow at its end.
     y : array-like of shape (n_rows,), default=None
-        Labels that you already have, with gaps for the others. They never replace a
-        label in the file.
+        Labels that you already have, in the order of X, with gaps for the others. They
+        never replace a label in the file.
+    ids : array-like of shape (n_rows,), default=None
+        A distinct value for each row, which stays with it from one export to the next.
+        A file without ids takes them when it is opened with its unchanged pool.
     path : str or path, default=None
         The SQLite file that holds the campaign; made if it does not exist. Several
         processes may use it at once. With None, nothing outlives this object.
@@ -62,6 +64,14 @@ class Campaign:
     ...     campaign.tell(rows, truth[rows])
     >>> len(campaign.labels), campaign.fit().score(X, truth) > 0.8
     (30, True)
+
+    With ids and people:
+
+    >>> ids = [f"flower {number}" for number in range(150)]
+    >>> campaign = Campaign(ActiveLearner(random_state=0), X, ids=ids)
+    >>> rows = campaign.ask(20, by=["first shift", "late shift"], overlap=0.2)
+    >>> campaign.report().pending_counts
+    {'first shift': 12, 'late shift': 12}
     """
 
     def __init__(
@@ -70,6 +80,7 @@ class Campaign:
         X: Rows,
         y: Any = None,
         *,
+        ids: Any = None,
         path: PathLike | None = None,
         subgroups: Any = None,
     ) -> None:
@@ -78,265 +89,375 @@ class Campaign:
                 f"learner must be an ActiveLearner; got {type(learner).__name__}."
             )
         self.learner, self.X, self.path = clone_estimator(learner), as_rows(X), path
-        self._run = start_run(self.learner, self.X, subgroups)
-        self._run.check_pool()
-        self._n_rows = count_rows(self.X)
-        given = {}
-        if y is not None:
-            present, labels = read_labels(y, self.X)
-            given = dict(
-                zip(np.flatnonzero(present).tolist(), labels.tolist(), strict=True)
-            )
-
-        self._store = Store(path)
-        self._journal = Journal(self._store, self._run.declared, self._n_rows)
-        self._journal.classes()  # refuses declared classes of another type
-        if path is not None:
-            self._journal.check_pool(self.X, path)
-        if given:
-            self._journal.record(given, by="y", overwrite=False)
+        self._ids, self._subgroups = RowIds(ids, self.X), subgroups
+        self._run = run = start_run(self.learner, self.X, subgroups)
+        run.check_pool()
+        self._journal = open_journal(path, self._ids, run.declared, y)
+        self._assignments = Assignments(self._journal, run.schedule.budget, run.seed)
 
     @property
-    def labels(self) -> dict[int, Any]:
-        """The label of each labelled row, in order of first answer."""
-        return dict(self._journal.labels())
+    def labels(self) -> dict[Any, Any]:
+        """The label of each labelled row of the pool, in order of first answer."""
+        with self._journal.current() as tally:
+            rows = self._journal.keys.positions(tally.labels)
+            labels = list(tally.labels.values())
+        found = zip(self._ids.values[rows].tolist(), labels, rows >= 0, strict=True)
+        return {name: label for name, label, is_present in found if is_present}
 
     @property
     def pending(self) -> np.ndarray:
         """The rows that were handed out and await an answer, oldest first."""
-        return self._journal.rows_in("pending")
+        return self._ids.values[self._assignments.pending()]
 
     @property
     def log(self) -> pd.DataFrame:
-        """Every answer: `row`, `label`, `time`, `by`, and whether it was `applied`."""
-        with self._store.transaction(write=False):
-            return self._store.log()
+        """Every answer, and every change to labels or classes, oldest first.
 
-    def ask(self, n: int | None = None, *, audit: bool = False) -> np.ndarray:
-        """Hand out rows to label. They are pending until told, skipped or released.
+        Its columns are `row`, `label`, `time`, `by`, whether the entry was `applied`,
+        its `action` and `source`, and the `new_label` of a renamed class.
+        """
+        return self._journal.log()
+
+    def pending_for(self, by: str) -> np.ndarray:
+        """Return the rows that one person has yet to answer, oldest first."""
+        return self._ids.values[self._pending_for(by)]
+
+    def ask(
+        self,
+        n: int | None = None,
+        *,
+        by: str | Sequence[str] | None = None,
+        overlap: float = 0.0,
+        n_answers: int = 2,
+        among: Any = None,
+        audit: bool = False,
+    ) -> np.ndarray:
+        """Hand out rows to label. They are pending until answered, skipped or released.
 
         Parameters
         ----------
         n : int, default=None
             How many; None is the learner's next batch.
+        by : str or list of str, default=None
+            The person who is to answer, or several who share the rows evenly. A row is
+            pending for each of its people until that person answers.
+        overlap : float, default=0.0
+            The share of the rows that more than one person answers. For a single
+            person, these are rows that others have or had, and they cost no budget.
+        n_answers : int, default=2
+            How many people get each of those rows.
+        among : array-like, default=None
+            The rows to search in, or a boolean mask of them in the order of X.
         audit : bool, default=False
-            Whether to draw them at random within each predicted class, so that
+            Whether to draw the rows at random within each predicted class, so that
             `report` can estimate recall and precision.
 
         Returns
         -------
         ndarray
-            Row positions; fewer than `n`, or none, once the budget or the pool ends.
+            Distinct rows; fewer than `n`, or none, once the budget or the pool ends.
         """
-        if n is not None and not (isinstance(n, Integral) and n >= 0):
-            raise ValueError(f"n must be a number of rows; got {n!r}.")
-        if n is None:
-            n = self._run.schedule.next_size(len(self.labels) + len(self.pending))
+        n, team = self._batch_size(n), Team.read(by, overlap, n_answers)
+        if audit and among is not None:
+            raise ValueError("An audit samples the whole pool, so it takes no among=.")
+        among = None if among is None else self._ids.mask(among)
+        shared = self._assignments.second_opinions(n, team, among)
         if audit:
-            return self._ask_audit(n)
-        handed = np.empty(0, dtype=np.intp)
-        # Choosing can take minutes, so it holds no lock; rows taken meanwhile are replaced.
-        while True:
-            available, room = self._availability()
-            if not (size := min(n - len(handed), room)):
-                return handed
-            rows = self._run.ask(self._journal.snapshot(), size, available)
-            with self._store.transaction():
-                available, room = self._availability()
-                rows = rows[available[rows]][:room]
-                self._store.set_state(rows, "pending")
-            if len(handed := np.concatenate([handed, rows])) == n:
-                return handed
+            new = ask_audit(self._run, self._assignments, n - len(shared), team)
+        else:
+            new = ask_strategy(self._run, self._assignments, n - len(shared), team, among)
+        if len(shared):
+            self._assignments.assign(shared, team.people)
+        return self._ids.values[np.concatenate([new, shared])]
 
-    def tell(self, rows: Any, labels: Any, *, by: str | None = None) -> None:
-        """Store answers: all of them or, after an error, none.
-
-        Any row may be told, asked for or not. A new answer corrects an older one, with
-        a `DisagreementWarning`; the log keeps both.
+    def assign(self, rows: Any, by: str | Sequence[str]) -> None:
+        """Give rows of your own choice to people, say to break ties or check suspects.
 
         Parameters
         ----------
-        rows : int or array-like of int
-            Row positions.
+        rows : row or array-like of rows
+            With labels or without. The budget does not limit them.
+        by : str or list of str
+            Each of these people gets every row.
+        """
+        self._assignments.assign(self._ids.positions(rows), as_names(by))
+
+    def tell(self, rows: Any, labels: Any, *, by: str | None = None) -> None:
+        """Store final answers: all of them or, after an error, none.
+
+        Any row may be told, asked for or not. No vote changes a told label. Another
+        `tell` does, with a `DisagreementWarning`; the log keeps both.
+
+        Parameters
+        ----------
+        rows : row or array-like of rows
+            Ids or, without them, positions.
         labels : label or array-like of labels
-            One for each row. A gap (None, NaN, "") leaves its row as it is.
+            One for each row. A gap (None, NaN, "") leaves its row as it is. Text that
+            matches a known class but for case and spaces takes that class.
         by : str, default=None
             Who answered.
         """
-        rows, column = self._as_positions(rows), np.atleast_1d(as_column(labels))
-        if column.shape not in (rows.shape, (len(rows), 1)):
-            raise ValueError(
-                f"There are {len(rows)} rows, but labels of shape {column.shape}."
+        with self._journal.current(write=True):
+            self._journal.record(read_told(self._journal, rows, labels, as_name(by)))
+
+    def withdraw(self, rows: Any, *, by: str | None = None) -> None:
+        """Take back labels and their votes. The rows return to the pool and the budget.
+
+        Parameters
+        ----------
+        rows : row or array-like of rows
+            Rows that have labels.
+        by : str, default=None
+            Who withdraws them, for the log.
+        """
+        self._journal.withdraw(self._ids.positions(rows), as_name(by))
+
+    def skip(self, rows: Any, *, by: str | None = None) -> None:
+        """Set aside rows that cannot be labelled. They cost nothing and never return.
+
+        Parameters
+        ----------
+        rows : row or array-like of rows
+            Ids or, without them, positions.
+        by : str, default=None
+            With a name, only that person is unsure, and others may still answer.
+        """
+        positions, by = self._ids.positions(rows), as_name(by)
+        if by is None:
+            self._assignments.skip(positions)
+            return
+        with self._journal.current(write=True):
+            keys = self._journal.keys.of(positions)
+            self._journal.record(
+                [Entry("unsure", key, by=by, source="tell") for key in keys]
             )
-        check_answers(labels, rows, self.X)
-        answers: dict[int, Any] = {}
-        is_given = ~find_gaps(column := column.ravel())
-        for row, label in zip(
-            rows[is_given].tolist(), column[is_given].tolist(), strict=True
-        ):
-            label = label.item() if isinstance(label, np.generic) else label
-            if answers.setdefault(row, label) != label:
-                raise ValueError(f"Row {row} is given two labels in one call.")
-        self._journal.record(answers, by, overwrite=True)
 
-    def skip(self, rows: Any) -> None:
-        """Set aside rows that cannot be labelled. They cost nothing and never return."""
-        rows = self._as_positions(rows)
-        with self._store.transaction():
-            labels = self._journal.labels()
-            if labelled := [row for row in rows.tolist() if row in labels]:
-                raise ValueError(f"The rows {labelled} have labels, so cannot be skipped.")
-            self._store.set_state(rows, "skipped")
+    def release(self, rows: Any = None, *, by: str | None = None) -> None:
+        """Return pending or skipped rows to the pool.
 
-    def release(self, rows: Any = None) -> None:
-        """Return pending or skipped rows to the pool; by default, all that are pending."""
-        rows = self.pending if rows is None else self._as_positions(rows)
-        with self._store.transaction():
-            self._store.close_requests(rows)
+        Parameters
+        ----------
+        rows : row or array-like of rows, default=None
+            None is all that are pending.
+        by : str, default=None
+            With a name, the rows are only taken from that person.
+        """
+        positions = self._pending_for(by) if rows is None else self._ids.positions(rows)
+        self._assignments.release(positions, as_name(by))
 
     def add_class(self, label: Any) -> None:
         """Make a class known, so that it is accepted in answers and spreadsheets."""
-        with self._store.transaction():
-            known = replace(self._journal.classes(), is_closed=False)
-            if not known.accepts(label):
-                raise ValueError(
-                    f"{label!r} cannot be a class beside {known.classes.tolist()}."
-                )
-            self._store.add_classes([np.asarray(label).item()])
+        self._journal.add_class(label)
 
-    def write_sheet(self, path: PathLike, *, show: Any = None) -> None:
+    def rename_class(self, old: Any, new: Any, *, by: str | None = None) -> None:
+        """Give a class another name. The old one, wherever it still turns up, means it.
+
+        Parameters
+        ----------
+        old, new : label
+            A class, and a name of the same type that no class has.
+        by : str, default=None
+            Who renames it, for the log.
+        """
+        with self._journal.current(write=True):
+            if new in self._journal.classes().classes.tolist():
+                raise ValueError(f"{new!r} is a class already; merge_classes joins two.")
+            self.merge_classes([old], new, by=by)
+
+    def merge_classes(self, labels: Any, into: Any, *, by: str | None = None) -> None:
+        """Make one class of several, in all labels and votes.
+
+        Parameters
+        ----------
+        labels : list of labels
+            The classes to join.
+        into : label
+            Their name from now on: one of them, another class or a new name.
+        by : str, default=None
+            Who merges them, for the log.
+        """
+        with self._journal.current(write=True):
+            self._retire(np.atleast_1d(labels).tolist(), self._journal.as_class(into), by)
+
+    def remove_class(self, label: Any, *, by: str | None = None) -> None:
+        """Drop a class with its labels and votes. Rows left without return to the pool.
+
+        Parameters
+        ----------
+        label : label
+            The class. It stays removed, even if the learner declares it, until
+            `add_class`.
+        by : str, default=None
+            Who removes it, for the log.
+        """
+        self._retire([label], None, by)
+
+    def write_sheet(
+        self, path: PathLike, *, by: str | None = None, show: Any = None
+    ) -> None:
         """Write the pending rows to a new spreadsheet, with an empty `label` column.
 
         Parameters
         ----------
         path : str or path
-            A .csv or .xlsx file that does not exist yet.
+            A .csv or .xlsx file that does not exist yet. An XLSX sheet has a list of
+            the classes to pick from, and thumbnails of images.
+        by : str, default=None
+            With a name, only that person's rows, and the sheet remembers whose it is.
         show : data frame, array or list, default=None
-            What people should see for each row of the pool; None is X.
+            What people should see for each row, in the order of X; None is X.
         """
         from skal.campaign.sheets import write_sheet
 
-        show, rows = self.X if show is None else as_rows(show), self.pending
-        check_aligned(show, self.X, "show")
-        if count_rows(show) != self._n_rows:
-            raise ValueError(
-                f"show has {count_rows(show)} rows; the pool has {self._n_rows}."
-            )
-        write_sheet(Path(path), rows, rows_as_frame(show, rows))
+        rows, show = self._pending_for(by), read_show(show, self.X)
+        write_sheet(self._journal, Path(path).expanduser(), rows, show, as_name(by))
 
     def read_sheet(
         self, path: PathLike, *, by: str | None = None, encoding: str = "utf-8-sig"
-    ) -> dict[int, Any]:
+    ) -> dict[Any, Any]:
         """Store the answers in a filled spreadsheet: all of them or, after an error, none.
 
-        A spreadsheet may be old, so it never replaces a label: an answer that disagrees
-        is logged and reported with a `DisagreementWarning`. Correct with `tell`.
+        A named person's latest answer for a row is a vote, and the majority wins.
+        Anonymous answers, and sheets older than that person's last, replace nothing.
+        Reading a sheet again adds only what has changed in it.
 
         Parameters
         ----------
         path : str or path
-            A .csv or .xlsx file with the columns `row` and `label`.
+            A .csv or .xlsx file from `write_sheet`. A label of "unsure" or "?" says
+            that the person does not know, unless it is a class.
         by : str, default=None
-            Who answered.
+            Who answered; None is the person that the sheet was written for, if any.
         encoding : str, default="utf-8-sig"
             That of a CSV file.
 
         Returns
         -------
         dict
-            The rows that gained a label, with their labels.
+            The rows whose label is new or changed, with their labels.
         """
-        from skal.campaign.sheets import read_sheet
+        from skal.campaign.sheets import read_answers
 
-        classes = self._journal.classes().classes.tolist()
-        answers = read_sheet(Path(path), classes, self._n_rows, encoding)
-        asked = self._journal.rows_in("pending", "skipped", "closed")
-        if answers and np.isin(list(answers), asked).mean() < 0.5:
-            raise ValueError(
-                f"This campaign never asked for most rows in {path}. Is it another "
-                "campaign's sheet? If not, pass its answers to tell."
-            )
-        return self._journal.record(answers, by, overwrite=False)
+        path = Path(path).expanduser()
+        return self._journal.record(
+            read_answers(self._journal, path, as_name(by), encoding)
+        )
+
+    def sync_label_studio(
+        self,
+        client: Any,
+        n: int | None = None,
+        *,
+        show: Any = None,
+        among: Any = None,
+        title: str | None = None,
+    ) -> Synced:
+        """Take in new answers from Label Studio, and send it the next rows.
+
+        The campaign's project is made on the first call. Answers are votes under their
+        author's e-mail address, and a skip says that its author is unsure. A second
+        call, or one after a crash, loses and doubles nothing.
+
+        Parameters
+        ----------
+        client : label_studio_sdk.LabelStudio
+            A client that is logged in. Its token is neither stored nor shown.
+        n : int, default=None
+            How many rows should await an answer there; None is the learner's batch.
+            All pending rows that are assigned to nobody are sent, an audit's too, and
+            new ones are asked for until there are `n`.
+        show : data frame, array or list, default=None
+            The text, image or table row that people should see for each row, in the
+            order of X; None is X.
+        among : array-like, default=None
+            As for `ask`.
+        title : str, default=None
+            That of a new project; None takes it from the campaign's file.
+
+        Returns
+        -------
+        Synced
+            The project's id, the new labels and the rows that were sent.
+        """
+
+        def ask_up_to_n(n_waiting: int) -> None:
+            self.ask(max(0, self._batch_size(n) - n_waiting), among=among)
+
+        self._batch_size(n)
+        title = title or f"skal {Path(self.path or 'campaign').stem}"
+        return sync(client, self._assignments, ask_up_to_n, read_show(show, self.X), title)
 
     def fit(self) -> ActiveLearner:
         """Return a copy of the learner, fitted on all labels so far."""
-        return fitted_copy(self.learner, self._run, self._journal.snapshot())
+        model = fitted_copy(self.learner, self._run, self._journal.snapshot())
+        if model.classes is not None and set(model.classes) != set(model.classes_):
+            model.set_params(classes=model.classes_.tolist())
+        return model
 
-    def report(self, *, confidence: float = 0.95) -> Report:
-        """Count the labels and, from the audit rows, estimate how good the model is.
+    def predictions(self) -> pd.DataFrame:
+        """Return every row of the pool with what people and the model of `fit` say.
+
+        Returns
+        -------
+        DataFrame
+            In the order of X, and with its index if it has one: `id`; `label`, a gap
+            if there is none; `prediction`; and the `probability` of that prediction,
+            calibrated if the decision is tuned, and NaN if the model has none.
+        """
+        return tabulate_predictions(self.fit(), self._ids)
+
+    def report(self, *, confidence: float = 0.95, n_folds: int = 5) -> Report:
+        """Describe the labels, the people and the model that `fit` returns.
 
         Parameters
         ----------
         confidence : float, default=0.95
-            Level of the intervals.
+            Level of the audit's intervals.
+        n_folds : int, default=5
+            Labels are judged by models that did not train on them, one for each fold.
+            Lower it for a model that is slow to fit.
 
         Returns
         -------
         Report
-            Its estimates are for a model fitted on all labels but the audit's.
+            Its counts are there at once; what takes fits is worked out when first read.
         """
         if not 0 < confidence < 1:
             raise ValueError(f"confidence must lie between 0 and 1; got {confidence}.")
-        labels, log, n_pending = self._journal.snapshot(), self.log, len(self.pending)
-        counts = describe_round(0, labels, self._run.subgroups)
-        return Report(
-            n_labels=len(labels),
-            n_pending=n_pending,
-            n_skipped=len(self._journal.rows_in("skipped")),
-            budget_left=max(0, self._run.schedule.budget - len(labels) - n_pending),
-            class_counts=counts["class_counts"],
-            group_counts=counts["group_counts"],
-            unseen_classes=[c for c, count in counts["class_counts"].items() if not count],
-            disagreements=log[log.groupby("row").label.transform("nunique") > 1],
-            audit=self._estimate(confidence),
-        )
+        if not isinstance(n_folds, Integral) or n_folds < 2:
+            raise ValueError(f"n_folds must be 2 or more; got {n_folds!r}.")
+        return make_report(self._assignments, Refits(self._cold_run, n_folds), confidence)
 
     def close(self) -> None:
         """Let go of the file. All answers are in it already."""
-        self._store.close()
+        self._journal.store.close()
 
-    def _as_positions(self, rows: Any) -> np.ndarray:
-        positions = np.atleast_1d(rows)
-        if positions.ndim != 1 or (len(positions) and positions.dtype.kind not in "iu"):
-            raise ValueError(f"rows must be integer positions in X; got {positions.dtype}.")
-        if len(outside := positions[(positions < 0) | (positions >= self._n_rows)]):
-            raise ValueError(f"The rows {outside} are not in a pool of {self._n_rows}.")
-        return positions.astype(np.intp)
+    @cached_property
+    def _cold_run(self) -> LabelingRun:
+        if self.learner.refit == "scratch":
+            return self._run
+        learner = clone_estimator(self.learner).set_params(refit="scratch")
+        return start_run(learner, self.X, self._subgroups)
 
-    def _availability(self) -> tuple[np.ndarray, int]:
-        return self._journal.availability(self._run.schedule.budget)
+    def _retire(self, labels: list[Any], into: Any, by: str | None) -> None:
+        if self._run.model.is_frozen:
+            raise ValueError("A frozen model has its own classes, so they cannot change.")
+        self._journal.retire_classes(labels, into, as_name(by))
 
-    def _ask_audit(self, n: int) -> np.ndarray:
-        run, labels = self._run, self._journal.snapshot()
-        strata = np.zeros(self._n_rows, dtype=np.intp)
-        if run.query_model(labels) is not None:
-            predicted = map_rows(run.fit(labels, borrow=True).predict, run.X)
-            strata = np.searchsorted(labels.classes, predicted)
-        with self._store.transaction():
-            available, room = self._availability()
-            if not min(n, room):
-                return np.empty(0, dtype=np.intp)
-            # Seeded apart from the queries, whose picks would otherwise be drawn again.
-            rng = np.random.default_rng(
-                [run.seed, len(labels), 1 + len(self._store.audits())]
+    def _batch_size(self, n: int | None) -> int:
+        if n is None:
+            return self._run.schedule.next_size(len(self._assignments.spent()))
+        if not (isinstance(n, Integral) and n >= 0):
+            raise ValueError(f"n must be a number of rows; got {n!r}.")
+        return n
+
+    def _pending_for(self, by: str | None) -> np.ndarray:
+        if (name := as_name(by)) is None:
+            return self._assignments.pending()
+        if name not in (pending := self._assignments.pending_by_person()):
+            raise ValueError(
+                f"No row was ever given to {name!r}; ask(by=) does that. The people so "
+                f"far are {[person for person in pending if person]}."
             )
-            drawn = draw_audit(strata, available, min(n, room), rng)
-            rows = drawn.row.to_numpy()
-            rows = rng.permutation(rows[available[rows]])  # or the order hints at a class
-            self._store.add_audit(drawn.assign(was_labeled=drawn.row.isin(self.labels)))
-            self._store.set_state(rows, "pending")
-        return rows
-
-    def _estimate(self, confidence: float) -> pd.DataFrame | None:
-        with self._store.transaction(write=False):
-            audits, labels = self._store.audits(), self.labels
-        sample = weigh_audits(audits, audits.row.isin(labels).to_numpy())
-        run, others = self._run, self._journal.snapshot(without=sample.row)
-        if not len(sample) or run.query_model(others) is None:
-            return None
-        rows = sample.row.to_numpy()
-        predicted = run.fit(others, borrow=True).predict(take_rows(run.X, rows))
-        true = np.array([labels[row] for row in rows], dtype=others.classes.dtype)
-        return estimate(
-            true, predicted, sample.weight.to_numpy(), others.classes, confidence
-        )
+        return pending[name]

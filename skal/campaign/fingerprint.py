@@ -42,9 +42,9 @@ def _streams(block: Any) -> Iterator[tuple[str, Any]]:
         block = block.copy()
         block.sum_duplicates()
         block.eliminate_zeros()
-        yield "lengths", _as_doubles(np.diff(block.indptr))
-        yield "columns", _as_doubles(block.indices)
-        yield "numbers", _as_doubles(block.data)
+        yield "lengths", as_doubles(np.diff(block.indptr))
+        yield "columns", as_doubles(block.indices)
+        yield "numbers", as_doubles(block.data)
     elif nw.dependencies.is_into_dataframe(block):
         numbers, texts = [], []
         for column in nw.from_native(block, eager_only=True).iter_columns():
@@ -53,25 +53,27 @@ def _streams(block: Any) -> Iterator[tuple[str, Any]]:
             else:
                 texts.append(column.to_list())
         if numbers:
-            yield "numbers", _as_doubles(np.array(numbers).T)
+            yield "numbers", as_doubles(np.array(numbers).T)
         if texts:
-            yield "text", _as_bytes(v for row in zip(*texts, strict=True) for v in row)
+            yield "text", as_bytes(v for row in zip(*texts, strict=True) for v in row)
     elif hasattr(block, "shape") and (array := np.asarray(block)).dtype.kind in "biuf":
-        yield "numbers", _as_doubles(array)
+        yield "numbers", as_doubles(array)
     else:
         yield (
             "text",
-            _as_bytes(np.asarray(block).ravel() if hasattr(block, "shape") else block),
+            as_bytes(np.asarray(block).ravel() if hasattr(block, "shape") else block),
         )
 
 
-def _as_doubles(values: np.ndarray) -> np.ndarray:
+def as_doubles(values: np.ndarray) -> np.ndarray:
+    """Return numbers in one form, whatever their type."""
     doubles = np.ascontiguousarray(values, dtype="<f8")
     is_nan = np.isnan(doubles)  # NaN has many bit patterns
     return np.where(is_nan, np.nan, doubles) if is_nan.any() else doubles
 
 
-def _as_bytes(values: Any) -> bytes:
+def as_bytes(values: Any) -> bytes:
+    """Return values of any type as one run of bytes."""
     return "".join(f"{_as_text(value)}\x1f" for value in values).encode(errors="replace")
 
 
@@ -85,5 +87,5 @@ def _as_text(value: Any) -> str:
     if pd.api.types.is_scalar(value):
         return "\x00" if pd.isna(value) else str(value)
     if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
-        return str(zlib.crc32(_as_doubles(np.asarray(on_host(value))).tobytes()))
+        return str(zlib.crc32(as_doubles(np.asarray(on_host(value))).tobytes()))
     return str(value)

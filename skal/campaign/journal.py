@@ -1,125 +1,207 @@
-"""A campaign's labels and requests, kept in step with its store."""
+"""A campaign's labels and classes, kept in step with the log in its store."""
 
+import os
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from skal.campaign.fingerprint import fingerprint
-from skal.campaign.store import Store
+from skal.campaign.ids import RowIds
+from skal.campaign.keys import RowKeys
+from skal.campaign.store import ANYONE, Store
+from skal.campaign.tally import Entry, Tally
 from skal.data import Labels, distinct
 from skal.data.labels import as_column, as_labels
 
+_MAX_LISTED = 20
+
 
 class DisagreementWarning(UserWarning):
-    """An answer differs from the label that its row already has."""
+    """An answer changed the label of its row, or differs from one that it cannot change."""
 
 
 class Journal:
-    """Follows the log of answers, which other processes may be adding to.
+    """Follows and extends the log, which other processes may be adding to.
 
-    Those may have a longer pool; rows beyond `n_rows` are passed over here.
+    Those may have another pool: rows that this one lacks are passed over here.
     """
 
-    def __init__(self, store: Store, declared: Labels, n_rows: int) -> None:
-        self.store, self.declared, self.n_rows = store, declared, n_rows
-        self._labels: dict[int, Any] = {}
-        self._last_answer = 0
+    def __init__(
+        self, path: str | os.PathLike[str] | None, ids: RowIds, declared: Labels
+    ) -> None:
+        self.ids, self.declared, self._tally = ids, declared, Tally()
+        self.store = Store(path)
+        self.store.on_rollback = self._forget
+        self.keys = RowKeys(self.store, ids)
 
-    def check_pool(self, X: Any, name: Any) -> None:
-        """Refuse an X that is not the stored pool, or that pool with rows added."""
-        own = (self.n_rows, fingerprint(X, self.n_rows))
-        with self.store.transaction():
-            n_rows, stored = self.store.pool() or own
-            if n_rows > self.n_rows:
-                raise ValueError(
-                    f"{name} is for a pool of {n_rows} rows; X has {self.n_rows}."
-                )
-            if stored != (own[1] if n_rows == self.n_rows else fingerprint(X, n_rows)):
-                raise ValueError(
-                    f"The first {n_rows} rows of X are not the pool of {name}: they were "
-                    "changed or reordered, so its labels would land on the wrong rows."
-                )
-            if self.store.pool() != own:
-                self.store.set_pool(*own)
-
-    def labels(self) -> dict[int, Any]:
-        """Return the current labels by row; the caller must not change them."""
-        with self.store.transaction(write=False):
-            for answer_id, row, label in self.store.applied_answers(self._last_answer):
-                if row < self.n_rows:
-                    self._labels[row] = label
-                self._last_answer = answer_id
-        return self._labels
+    @contextmanager
+    def current(self, *, write: bool = False) -> Iterator[Tally]:
+        """Open a transaction, and yield the tally of the whole log; only to be read."""
+        with self.store.transaction(write=write):
+            for entry in self.store.entries(len(self._tally.entries)):
+                self._tally.add(entry)
+            yield self._tally
 
     def classes(self) -> Labels:
-        """Return an empty set of labels that knows all classes so far."""
-        with self.store.transaction(write=False):
-            answered = set(self.labels().values())
-            known = [*self.declared.classes.tolist(), *self.store.classes(), *answered]
+        """Return an empty set of labels that knows all of today's classes."""
+        with self.current() as tally:
+            declared = map(tally.resolve, self.declared.classes.tolist())
+            known = [*declared, *tally.added_classes, *set(tally.labels.values())]
+        known = [label for label in known if label is not None]
         classes = distinct(as_labels(as_column(known), "classes"))
         return replace(self.declared, values=classes[:0], classes=classes)
 
-    def snapshot(self, without: Any = ()) -> Labels:
-        """Return the labels as they are now, less those of some rows."""
-        with self.store.transaction(write=False):
-            empty, labels = self.classes(), dict(self.labels())
-        for row in set(without):
-            del labels[row]
-        values = np.array(list(labels.values()), dtype=empty.classes.dtype)
-        return empty.with_rows(np.array(list(labels), dtype=np.intp), values)
-
-    def rows_in(self, *states: str) -> np.ndarray:
-        """Return the rows that are "pending", "skipped" or "closed", oldest first."""
-        with self.store.transaction(write=False):
-            rows = self.store.rows_in(*states)
-        return rows[rows < self.n_rows]
-
-    def availability(self, budget: int) -> tuple[np.ndarray, int]:
-        """Return which rows may be handed out, and how many at most."""
-        available = np.ones(self.n_rows, dtype=bool)
-        with self.store.transaction(write=False):
-            labeled, pending = list(self.labels()), self.rows_in("pending")
-            available[labeled] = available[pending] = available[self.rows_in("skipped")] = (
-                False
-            )
-        left = budget - len(labeled) - len(pending)
-        return available, max(0, min(left, int(np.count_nonzero(available))))
-
-    def record(
-        self, answers: dict[int, Any], by: str | None, *, overwrite: bool
-    ) -> dict[int, Any]:
-        """Check and log answers, and return those that now count."""
-        with self.store.transaction():
-            labels = self.labels()
-            known, refused = self.classes().with_answers(answers)
-            if refused:
-                raise ValueError(
-                    f"Nothing was stored: the answers {refused} (by row) do not belong "
-                    f"with the classes {known.classes.tolist()}. add_class adds one."
-                )
-            applied = {r: a for r, a in answers.items() if overwrite or r not in labels}
-            late = {
-                row: label
-                for row, label in answers.items()
-                if row not in applied and not self.store.has_answer(row, label)
+    def spellings(self) -> dict[Any, Any]:
+        """Return the label for each name that an answer may use, former ones included."""
+        with self.current() as tally:
+            former = {
+                old: old if new is None else new for old, new in tally.retired.items()
             }
-            _warn_of_disagreement(labels, applied | late, overwrite)
-            self.store.add_answers(applied, by, applied=True)
-            self.store.add_answers(late, by, applied=False)
-            self.store.close_requests(applied)
-        return applied
+            return former | {label: label for label in self.classes().classes.tolist()}
 
+    def snapshot(self) -> Labels:
+        """Return the labels of this pool as they are now, in order of first answer."""
+        with self.current() as tally:
+            empty, rows = self.classes(), self.keys.positions(tally.labels)
+            values = np.array(list(tally.labels.values()), dtype=empty.classes.dtype)
+        return empty.with_rows(rows[rows >= 0], values[rows >= 0])
 
-def _warn_of_disagreement(
-    labels: dict[int, Any], answers: dict[int, Any], overwrite: bool
-) -> None:
-    if changes := [
-        f"row {row} had {labels[row]!r} and got {label!r}"
-        for row, label in answers.items()
-        if labels.get(row, label) != label
-    ]:
-        outcome = "The new answers count" if overwrite else "The labels stay as they were"
-        message = f"Answers disagree: {'; '.join(changes)}. {outcome}; the log has both."
-        warnings.warn(message, DisagreementWarning, stacklevel=4)
+    def log(self) -> pd.DataFrame:
+        """Return the answers and the changes to them, with rows as the user knows them."""
+        with self.current() as tally:
+            log = pd.DataFrame(tally.entries, columns=Entry._fields, dtype=object)
+            log = log.assign(applied=np.array(tally.applied, dtype=bool))
+            keys = log.row.dropna().unique()
+            names = dict(zip(keys, self.keys.names(keys), strict=True))
+        log["row"] = pd.Series([names.get(key) for key in log.row], dtype=object)
+        log["time"] = pd.to_datetime(log.time, utc=True, format="ISO8601")
+        columns = ["row", "label", "time", "by", "applied", "action", "source", "new_label"]
+        log = log.loc[log.action != "add_class", columns].reset_index(drop=True)
+        complete = log.columns[log.notna().all()]  # a gap would turn integers into floats
+        return log.assign(**log[complete].infer_objects())
+
+    def record(self, answers: list[Entry]) -> dict[Any, Any]:
+        """Check and log answers, and return the labels that are new or changed."""
+        with self.current(write=True) as tally:
+            answers = [answer for answer in answers if not tally.is_repeat(answer)]
+            self._check_classes(answers, tally)
+            before = {answer.row: tally.labels.get(answer.row) for answer in answers}
+            entries = self._append(answers)
+            self._close_assignments(entries, tally)
+            self._warn_of_changes(before, tally)
+            self._warn_of_unheard(entries, tally)
+            changed = [row for row, old in before.items() if tally.labels.get(row) != old]
+            labels = [tally.labels[row] for row in changed]
+            return dict(zip(self.keys.names(changed), labels, strict=True))
+
+    def withdraw(self, positions: np.ndarray, by: str | None) -> None:
+        """Take back the labels of rows, with all votes for them."""
+        with self.current(write=True) as tally:
+            rows = list(dict.fromkeys(self.keys.of(positions)))
+            if bare := [row for row in rows if row not in tally.labels]:
+                raise ValueError(f"The rows {self.keys.names(bare)} have no label.")
+            self._append([Entry("withdraw", row, tally.labels[row], by=by) for row in rows])
+
+    def as_class(self, label: Any) -> Any:
+        """Return a name in the form that the log keeps, if a class can have it."""
+        known = replace(self.classes(), is_closed=False)
+        if not known.accepts(label):
+            raise ValueError(
+                f"{label!r} cannot be a class beside {known.classes.tolist()}."
+            )
+        return np.asarray(label).item()
+
+    def add_class(self, label: Any) -> None:
+        """Make a class known, or known again."""
+        with self.current(write=True):
+            self._append([Entry("add_class", label=self.as_class(label))])
+
+    def retire_classes(self, labels: list[Any], into: Any, by: str | None) -> None:
+        """Give classes another name or, if that is None, remove them."""
+        with self.current(write=True) as tally:
+            known = self.classes().classes.tolist()
+            if unknown := [label for label in labels if label not in known]:
+                raise ValueError(f"{unknown} are not among the classes {known}.")
+            labels = [label for label in known if label in labels and label != into]
+            if tally.resolve(into) not in (into, *labels):
+                raise ValueError(
+                    f"{into!r} was the name of another class, and sheets that are still "
+                    "out may use it. Choose another, or call add_class and merge_classes."
+                )
+            others = {row: old for row, old in tally.labels.items() if old not in labels}
+            action = "remove_class" if into is None else "rename_class"
+            self._append([Entry(action, None, label, into, by) for label in labels])
+            self._warn_of_changes(others, tally)
+
+    def _forget(self) -> None:
+        """Drop what was learnt within a transaction that failed."""
+        self._tally, self.keys = Tally(), RowKeys(self.store, self.ids)
+
+    def _append(self, entries: list[Entry]) -> list[Entry]:
+        tally, start = self._tally, len(self._tally.entries)
+        now = datetime.now(UTC).isoformat(timespec="microseconds")
+        for entry in entries:
+            standing = entry.source and tally.standing_of(entry)
+            tally.add(entry._replace(standing=standing, time=now))
+        self.store.add_entries(tally.entries[start:])
+        return tally.entries[start:]
+
+    def _check_classes(self, answers: list[Entry], tally: Tally) -> None:
+        # What was written before a class was retired is no mistake; what is told now is.
+        given, retired = [a for a in answers if a.action == "answer"], list(tally.retired)
+        current = {a.row: a.label for a in given if a.label not in retired}
+        known, refused = self.classes().with_answers(current)
+        refused |= {
+            a.row: a.label for a in given if a.source == "tell" and a.label in retired
+        }
+        if refused:
+            named = dict(zip(self.keys.names(refused), refused.values(), strict=True))
+            raise ValueError(
+                f"Nothing was stored: the answers {named} (by row) do not belong "
+                f"with the classes {known.classes.tolist()}. add_class adds one."
+            )
+
+    def _close_assignments(self, entries: list[Entry], tally: Tally) -> None:
+        unsure = [e for e in entries if e.action == "unsure"]
+        heard = unsure + [e for e in entries if tally.resolve(e.label) is not None]
+        self.store.close_assignments([entry.row for entry in heard], ANYONE)
+        for by in {entry.by for entry in heard} - {None}:
+            self.store.close_assignments([e.row for e in heard if e.by == by], by)
+        self.store.set_assignments([(e.row, e.by or ANYONE) for e in unsure], "skipped")
+        labelled = [entry.row for entry in heard if entry.row in tally.labels]
+        self.store.close_assignments(labelled, state="skipped")
+
+    def _warn_of_changes(self, before: dict[int, Any], tally: Tally) -> None:
+        changes = [
+            (row, f"had {old!r} and got {tally.labels[row]!r}")
+            for row, old in before.items()
+            if old is not None and tally.labels[row] != old
+        ]
+        self._warn(changes, "The new labels count")
+
+    def _warn_of_unheard(self, entries: list[Entry], tally: Tally) -> None:
+        """Warn of answers that had no say. One that was outvoted had its say."""
+        unheard = []
+        for entry in entries:
+            label, kept = tally.resolve(entry.label), tally.labels.get(entry.row)
+            has_say = entry.standing == "vote" and entry.row not in tally.final
+            if entry.action == "answer" and label is None:
+                unheard.append((entry.row, f"got {entry.label!r}, which was removed"))
+            elif entry.action == "answer" and label != kept and not has_say:
+                unheard.append((entry.row, f"had {kept!r} and got {label!r}"))
+        self._warn(unheard, "The labels stay as they were")
+
+    def _warn(self, cases: list[tuple[int, str]], outcome: str) -> None:
+        if not cases:
+            return
+        rows, texts = zip(*cases[:_MAX_LISTED], strict=True)
+        listed = list(map("row {} {}".format, self.keys.names(rows), texts))
+        if len(cases) > len(listed):
+            listed.append(f"and {len(cases) - len(listed)} more")
+        message = f"Answers disagree: {'; '.join(listed)}. {outcome}; the log has all."
+        warnings.warn(message, DisagreementWarning, stacklevel=5)

@@ -1,53 +1,79 @@
-"""A campaign's state in SQLite. docs/campaign.md describes the format."""
+"""A campaign's state in SQLite. docs/campaign-file.md describes the format."""
 
 import json
 import os
+import secrets
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from datetime import UTC, datetime
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
-FORMAT = 1
-_APPLICATION_ID = int.from_bytes(b"skal")
+from skal.campaign.schema import APPLICATION_ID, FORMAT, upgrade
+from skal.campaign.tally import Entry
+
+#: The person of a row that was asked for without a name.
+ANYONE = ""
 _LOCK_WAIT_SECONDS = 60
-_SCHEMA = (
-    "CREATE TABLE pool (n_rows INTEGER NOT NULL, fingerprint TEXT NOT NULL)",
-    "CREATE TABLE classes (label TEXT PRIMARY KEY)",
-    """CREATE TABLE answers (
-        id INTEGER PRIMARY KEY, row INTEGER NOT NULL, label TEXT NOT NULL,
-        time TEXT NOT NULL, author TEXT, applied INTEGER NOT NULL)""",
-    "CREATE INDEX answers_by_row ON answers (row)",
-    """CREATE TABLE requests (
-        id INTEGER PRIMARY KEY, row INTEGER NOT NULL UNIQUE, state TEXT NOT NULL)""",
-    "CREATE INDEX requests_by_state ON requests (state)",
-    """CREATE TABLE audits (
-        draw INTEGER NOT NULL, row INTEGER NOT NULL, stratum INTEGER NOT NULL,
-        stratum_size INTEGER NOT NULL, was_labeled INTEGER NOT NULL,
-        PRIMARY KEY (draw, row))""",
-    f"PRAGMA application_id = {_APPLICATION_ID}",
-    f"PRAGMA user_version = {FORMAT}",
-)
+_TURN_WAIT_SECONDS = 3600
+
+
+class Header(NamedTuple):
+    """What a file knows about itself and its pool."""
+
+    token: str
+    first_format: int
+    has_ids: bool
+    #: The size and checksum of the pool when it was last opened without ids.
+    n_rows: int
+    fingerprint: str | None
+    #: JSON, from which a refusal can tell what changed.
+    outline: str | None
+
+
+class Handout(NamedTuple):
+    """A sheet, or a batch of tasks, that was given out."""
+
+    number: int
+    token: str
+    person: str | None
+    has_ids: bool
+
+
+class Assignment(NamedTuple):
+    """A row that was given to a person."""
+
+    row: int
+    person: str
 
 
 class Store:
-    """Reads and writes one campaign file, or a database in memory if `path` is None."""
+    """Reads and writes one campaign file, or a database in memory if `path` is None.
+
+    All other methods belong within a `transaction`, and the first of them is `upgrade`.
+    """
 
     def __init__(self, path: str | os.PathLike[str] | None) -> None:
-        self._lock = threading.RLock()
-        name = ":memory:" if path is None else os.path.abspath(os.path.expanduser(path))
+        self._lock, self._turn = threading.RLock(), threading.Lock()
+        self.is_in_memory = path is None
+        #: Called after a transaction has failed, before another can start.
+        self.on_rollback: Callable[[], None] = lambda: None
+        self.name = (
+            ":memory:" if path is None else os.path.abspath(os.path.expanduser(path))
+        )
         try:
             self._db = sqlite3.connect(
-                name, _LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
+                self.name, _LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
             )
         except sqlite3.OperationalError as error:
-            raise OSError(f"Cannot open {name}: {error}. Does its folder exist?") from error
+            raise OSError(
+                f"Cannot open {self.name}: {error}. Does its folder exist?"
+            ) from error
         try:
-            self._create_or_check(name)
+            with self.transaction(write=False):
+                self._read_format()
         except BaseException:
             self.close()
             raise
@@ -60,7 +86,7 @@ class Store:
     def transaction(self, *, write: bool = True) -> Iterator[None]:
         """Make a block all or nothing; a writing one shuts out other writers."""
         with self._lock:
-            if self._db.in_transaction:  # a read within a larger block
+            if self._db.in_transaction:  # a step within a larger block
                 yield
                 return
             try:
@@ -69,116 +95,138 @@ class Store:
                 self._db.commit()
             except BaseException:
                 self._db.rollback()
+                self.on_rollback()
                 raise
 
-    def pool(self) -> tuple[int, str] | None:
-        """Return the size and fingerprint of the pool, once they are known."""
-        return self._db.execute("SELECT n_rows, fingerprint FROM pool").fetchone()
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Let one thread and process at a time into a slow block, while answers go on."""
+        name = self.name if self.is_in_memory else f"{self.name}.lock"
+        with self._turn, closing(sqlite3.connect(name, _TURN_WAIT_SECONDS)) as lock:
+            lock.execute("BEGIN EXCLUSIVE")  # unlike a marker file, it ends with a crash
+            yield
 
-    def set_pool(self, n_rows: int, fingerprint: str) -> None:
-        """Note the pool, which may have grown."""
-        self._db.execute(
-            "REPLACE INTO pool (rowid, n_rows, fingerprint) VALUES (1, ?, ?)",
-            (n_rows, fingerprint),
-        )
+    def upgrade(self) -> None:
+        """Make the tables of a new file, or migrate those of an old one."""
+        if (found := self._read_format()) < FORMAT:
+            upgrade(self._db, found)
 
-    def classes(self) -> list[Any]:
-        """Return the classes that were added."""
-        return [
-            json.loads(text) for (text,) in self._db.execute("SELECT label FROM classes")
-        ]
+    def header(self) -> Header:
+        """Return what the file knows about itself and its pool."""
+        return Header(*self._db.execute("SELECT * FROM campaign").fetchone())
 
-    def add_classes(self, labels: Iterable[Any]) -> None:
-        """Make classes known."""
-        values = [(json.dumps(label),) for label in labels]
-        self._db.executemany("INSERT OR IGNORE INTO classes VALUES (?)", values)
+    def set_header(self, header: Header) -> None:
+        """Note a change of pool."""
+        if header != self.header():
+            query = (
+                "UPDATE campaign SET (has_ids, n_rows, fingerprint, outline) = (?, ?, ?, ?)"
+            )
+            self._db.execute(query, header[2:])
 
-    def applied_answers(self, after: int) -> list[tuple[int, int, Any]]:
-        """Return the id, row and label of the answers that count, from an id on."""
-        query = "SELECT id, row, label FROM answers WHERE id > ? AND applied ORDER BY id"
-        return [
-            (i, row, json.loads(text)) for i, row, text in self._db.execute(query, (after,))
-        ]
+    def add_ids(self, ids: list[str]) -> None:
+        """Give the next keys to new ids."""
+        numbered = enumerate(map(json.dumps, ids), start=self.n_ids())
+        self._db.executemany("INSERT INTO ids VALUES (?, ?)", numbered)
 
-    def has_answer(self, row: int, label: Any) -> bool:
-        """Tell whether the log holds this very answer."""
-        answers = self._db.execute("SELECT label FROM answers WHERE row = ?", (row,))
-        return any(json.loads(text) == label for (text,) in answers.fetchall())
+    def keys_of(self, ids: list[str]) -> list[int]:
+        """Return the key of each id, new or not."""
+        query = "SELECT MAX(row) FROM ids WHERE id = ?"  # MAX gives NULL for a new id
+        keys = {text: self._value(query, json.dumps(text)) for text in ids}
+        new = [text for text, key in keys.items() if key is None]
+        keys.update((text, key) for key, text in enumerate(new, start=self.n_ids()))
+        self.add_ids(new)
+        return [keys[text] for text in ids]
 
-    def add_answers(
-        self, answers: dict[int, Any], by: str | None, *, applied: bool
-    ) -> None:
+    def ids_of(self, keys: list[int]) -> list[str]:
+        """Return the id of each key."""
+        query = "SELECT id FROM ids WHERE row = ?"
+        return [json.loads(self._value(query, key)) for key in keys]
+
+    def n_ids(self) -> int:
+        """Return the number of ids that have a key."""
+        return self._value("SELECT COALESCE(MAX(row) + 1, 0) FROM ids")
+
+    def entries(self, start: int) -> Iterator[Entry]:
+        """Yield the log, without its first `start` entries."""
+        query = "SELECT * FROM log WHERE id > ? ORDER BY id"
+        for _, action, row, label, new, *rest in self._db.execute(query, (start,)):
+            yield Entry(
+                action, row, label and json.loads(label), new and json.loads(new), *rest
+            )
+
+    def add_entries(self, entries: Iterable[Entry]) -> None:
         """Append to the log."""
-        now = datetime.now(UTC).isoformat(timespec="microseconds")
         self._db.executemany(
-            "INSERT INTO answers VALUES (NULL, ?, ?, ?, ?, ?)",
-            [(row, json.dumps(label), now, by, applied) for row, label in answers.items()],
+            "INSERT INTO log VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            [(*e[:2], _as_json(e.label), _as_json(e.new_label), *e[4:]) for e in entries],
         )
 
-    def log(self) -> pd.DataFrame:
-        """Return every answer, oldest first."""
-        query = "SELECT row, label, time, author, applied FROM answers ORDER BY id"
-        columns = ["row", "label", "time", "by", "applied"]
-        log = pd.DataFrame(self._db.execute(query).fetchall(), columns=columns)
-        return log.assign(
-            label=[json.loads(text) for text in log.label],
-            time=pd.to_datetime(log.time, utc=True),
-            applied=log.applied.astype(bool),
-        )
-
-    def rows_in(self, *states: str) -> np.ndarray:
-        """Return the rows that are "pending", "skipped" or "closed", oldest first."""
+    def assignments(self, *states: str) -> list[Assignment]:
+        """Return those that are "pending", "skipped" or "closed", oldest first."""
         slots = ", ".join("?" * len(states))
-        query = f"SELECT row FROM requests WHERE state IN ({slots}) ORDER BY id"
-        found = self._db.execute(query, states)
-        return np.array([row for (row,) in found], dtype=np.intp)
+        query = f"SELECT row, person FROM assignments WHERE state IN ({slots}) ORDER BY id"
+        return list(map(Assignment._make, self._db.execute(query, states)))
 
-    def set_state(self, rows: Iterable[int], state: str) -> None:
-        """Mark rows as "pending" or "skipped"."""
-        values = [(int(row), state) for row in rows]
-        self._db.executemany("REPLACE INTO requests (row, state) VALUES (?, ?)", values)
+    def set_assignments(self, pairs: Iterable[tuple[int, str]], state: str) -> None:
+        """Mark rows as "pending" or "skipped", each for a person."""
+        query = "REPLACE INTO assignments (row, person, state) VALUES (?, ?, ?)"
+        self._db.executemany(query, [(*pair, state) for pair in pairs])
 
-    def close_requests(self, rows: Iterable[int]) -> None:
-        """Mark rows as neither pending nor skipped any more."""
-        values = [(int(row),) for row in rows]
-        self._db.executemany("UPDATE requests SET state = 'closed' WHERE row = ?", values)
+    def close_assignments(
+        self, rows: Iterable[int], person: str | None = None, state: str | None = None
+    ) -> None:
+        """Close the assignments of some rows: all, or those of a person or in a state."""
+        self._db.executemany(
+            "UPDATE assignments SET state = 'closed' WHERE row = ? "
+            "AND person = COALESCE(?, person) AND state = COALESCE(?, state)",
+            [(row, person, state) for row in rows],
+        )
+
+    def handouts(self) -> dict[str, Handout]:
+        """Return all that was given out, by token."""
+        found = map(Handout._make, self._db.execute("SELECT * FROM handouts"))
+        return {handout.token: handout for handout in found}
+
+    def add_handout(self, person: str | None, has_ids: bool) -> str:
+        """Record a new sheet or batch of tasks, and return its token."""
+        token = secrets.token_hex(6)  # not seeded, as two campaigns may share a seed
+        query = "INSERT INTO handouts VALUES (NULL, ?, ?, ?)"
+        self._db.execute(query, (token, person, has_ids))
+        return token
 
     def audits(self) -> pd.DataFrame:
         """Return every row that an audit drew."""
-        return pd.read_sql("SELECT * FROM audits ORDER BY draw, row", self._db)
+        return pd.read_sql("SELECT * FROM audits ORDER BY draw, row", self._db, dtype=int)
 
     def add_audit(self, drawn: pd.DataFrame) -> None:
         """Record one draw: `row`, `stratum`, `stratum_size` and `was_labeled`."""
-        (draw,) = self._db.execute(
-            "SELECT COALESCE(MAX(draw) + 1, 0) FROM audits"
-        ).fetchone()
+        draw = self._value("SELECT COALESCE(MAX(draw) + 1, 0) FROM audits")
         values = [(draw, *entry) for entry in drawn.to_numpy(int).tolist()]
         self._db.executemany("INSERT INTO audits VALUES (?, ?, ?, ?, ?)", values)
 
-    def _create_or_check(self, name: str) -> None:
+    def _value(self, query: str, *parameters: Any) -> Any:
+        return self._db.execute(query, parameters).fetchone()[0]
+
+    def _read_format(self) -> int:
+        """Return the file's format, 0 if it is new, or refuse it."""
+        name, pragmas = self.name, ("application_id", "user_version", "schema_version")
         try:
-            with self.transaction(write=False):
-                header = self._header()
-            # SQLite takes a file of one byte for an empty one.
-            if header == (0, 0, 0) and not (
-                os.path.isfile(name) and os.path.getsize(name) == 1
-            ):
-                with self.transaction():  # another process may be doing the same
-                    for statement in _SCHEMA if self._header() == header else ():
-                        self._db.execute(statement)
-                header = self._header()
+            mark, found, n_changes = (self._value(f"PRAGMA {key}") for key in pragmas)
         except sqlite3.DatabaseError as error:
             if error.sqlite_errorname not in ("SQLITE_NOTADB", "SQLITE_CORRUPT"):
                 raise
             raise ValueError(f"{name} is not a skal campaign: {error}.") from error
-        if header[0] != _APPLICATION_ID:
+        # SQLite takes a file of one byte for an empty one.
+        is_one_byte = os.path.isfile(name) and os.path.getsize(name) == 1
+        if is_one_byte or (mark != APPLICATION_ID and (mark or found or n_changes)):
             raise ValueError(f"{name} is not a skal campaign: it lacks the mark of one.")
-        if header[1] > FORMAT:
+        if found > FORMAT:
             raise ValueError(
-                f"{name} has campaign format {header[1]}, newer than the {FORMAT} that "
+                f"{name} has campaign format {found}, newer than the {FORMAT} that "
                 "this skal reads. Upgrade skal."
             )
+        return found
 
-    def _header(self) -> tuple[int, ...]:
-        names = ("application_id", "user_version", "schema_version")
-        return tuple(self._db.execute(f"PRAGMA {name}").fetchone()[0] for name in names)
+
+def _as_json(label: Any) -> str | None:
+    return None if label is None else json.dumps(label)

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from skal.campaign.typed import match_class, rows_as_frame
+from skal.campaign.shown import rows_as_frame
+from skal.campaign.typed import match_class
 from skal.data import as_rows
 
 
@@ -36,13 +37,13 @@ class TerminalOracle:
 
     def __call__(self, rows: np.ndarray) -> Iterator[Any]:
         """Yield a label for each row."""
-        table = rows_as_frame(self.show, rows)
+        table, spellings = rows_as_frame(self.show, rows), {c: c for c in self.classes}
         for place, row in enumerate(rows):
             print(f"\nRow {row}")
             for name, value in table.iloc[place].items():
                 print(_printable(f"  {name}: {value}"))
             prompt = _printable(f"Label ({' / '.join(map(str, self.classes))}): ")
-            while (label := match_class(input(prompt), self.classes)) is None:
+            while (label := match_class(input(prompt), spellings)) is None:
                 print("That is none of the classes.")
             yield label
 

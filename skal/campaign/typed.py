@@ -1,49 +1,85 @@
-"""Show rows to a person, and read the class from what they type."""
+"""Read the class from what a person types."""
 
+import re
 import unicodedata
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Callable, Hashable
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
-import narwhals.stable.v2 as nw
-import numpy as np
-import pandas as pd
+from skal.campaign.shown import as_plain_text
 
-from skal.data import take_rows
-
-_MAX_SHOWN_COLUMNS = 200
+#: "1,000" and "1.000" may be 1 or 1000, so they do not match.
+_NUMBER = re.compile(r"[+-]?(?![1-9]\d{0,2}[.,]\d{3}$)\d+(?:[.,]\d+)?")
+_UNSURE = ("unsure", "?")
 
 
-def rows_as_frame(X: Any, rows: np.ndarray) -> pd.DataFrame:
-    """Return the rows as a table; one with no columns if a person could not read them."""
-    part = take_rows(X, rows)
-    if nw.dependencies.is_into_dataframe(part):
-        columns = nw.from_native(part, eager_only=True).to_dict(as_series=False)
-        return pd.DataFrame(columns, dtype=object).rename(columns=str)
-    if isinstance(part, list | tuple | np.ndarray) or nw.dependencies.is_into_series(part):
-        values = np.array(list(part), dtype=object)
-        if values.ndim == 1:
-            return pd.DataFrame({"data": values})
-        if values.ndim == 2 and values.shape[1] <= _MAX_SHOWN_COLUMNS:
-            return pd.DataFrame(values).add_prefix("x")
-    return pd.DataFrame(index=range(len(rows)))
+def match_class(typed: Any, spellings: dict[Any, Any]) -> Any:
+    """Return the label of the one name that an answer stands for; else None.
+
+    Beyond case and spaces, this undoes what a spreadsheet does to numbers and signs.
+    """
+    # A cell that holds the number 1.1 may have been typed as 1.10.
+    is_number = isinstance(typed, Real) and not isinstance(typed, bool)
+    forms: list[Callable[[Any], Any]] = [str, _stripped, _folded, _loosely, as_number]
+    for form in forms[-1:] if is_number else forms:
+        if (key := form(typed)) is not None:
+            found = {label for name, label in spellings.items() if form(name) == key}
+            if found:
+                return found.pop() if len(found) == 1 else None
+    return match_class(str(typed), spellings) if is_number else None
 
 
-def match_class(typed: Any, classes: list[Any]) -> Any:
-    """Return the one class that an answer stands for, whatever its case; else None."""
-    for normalize in (lambda value: str(value).strip()), _loosely:
-        key = normalize(typed)
-        if len(found := [label for label in classes if normalize(label) == key]) == 1:
-            return found[0]
-    return None
+def fold_answers(answers: list[Any], spellings: dict[Any, Any]) -> list[Any]:
+    """Give each text the class that it matches but for case and spaces.
+
+    Among new spellings of one word, the tidy and common one becomes the class.
+    """
+    spellings, counts = dict(spellings), Counter(a for a in answers if isinstance(a, str))
+    for text in sorted(counts, key=lambda text: (text != text.strip(), -counts[text])):
+        if text not in spellings:
+            key = _folded(text)
+            found = {
+                label
+                for name, label in spellings.items()
+                if isinstance(name, str) and _folded(name) == key
+            }
+            if len(found) > 1:
+                raise ValueError(
+                    f"Nothing was stored: {text!r} could be any of the classes "
+                    f"{sorted(found)}. Spell it exactly, or join them with merge_classes."
+                )
+            spellings[text] = found.pop() if found else text
+    return [spellings.get(a, a) if isinstance(a, Hashable) else a for a in answers]
 
 
-def _loosely(value: Any) -> Any:
-    text = " ".join(unicodedata.normalize("NFKC", str(value)).casefold().split())
-    text = text.removeprefix("'").replace("\N{MINUS SIGN}", "-")
-    if text in ("true", "false"):
-        return text == "true"
-    whole, _, decimals = text.replace(",", ".").partition(".")
-    if decimals in ("", "0", "00"):  # "1,000" is no 1
-        with suppress(ValueError):
-            return int(whole)
-    return text
+def is_unsure(typed: Any) -> bool:
+    """Tell whether an answer that is no class says that the person does not know."""
+    return _loosely(typed) in _UNSURE
+
+
+def unsure_word(classes: list[Any]) -> str:
+    """Return the way to say "unsure" that is not itself a class."""
+    return _UNSURE[any(_loosely(label) == _UNSURE[0] for label in classes)]
+
+
+def as_number(value: Any) -> Decimal | None:
+    """Return the number that a spreadsheet would make of a value, if any."""
+    if (text := _loosely(value)) in ("true", "false"):
+        return Decimal(text == "true")
+    is_plain = isinstance(value, float) and re.fullmatch(r"-?\d+\.\d+", text)
+    return Decimal(text.replace(",", ".")) if is_plain or _NUMBER.fullmatch(text) else None
+
+
+def _stripped(value: Any) -> str:
+    return str(value).strip()
+
+
+def _folded(value: Any) -> str:
+    return " ".join(unicodedata.normalize("NFC", str(value)).casefold().split())
+
+
+def _loosely(value: Any) -> str:
+    text = _folded(unicodedata.normalize("NFKC", as_plain_text(value)))
+    return text.removeprefix("'").replace("\N{MINUS SIGN}", "-")

@@ -1,0 +1,78 @@
+"""Put rows into the form in which a person reads them."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+
+from skal.data import Rows, as_rows, count_rows, take_rows
+from skal.data.alignment import check_aligned
+from skal.data.rows import is_lazy, on_host
+
+_MAX_SHOWN_COLUMNS = 200
+#: Control characters and halves of emoji, which XML and UTF-8 cannot hold.
+_UNWRITABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_MIN_IMAGE_SIDE = 8
+
+
+def read_show(show: Any, X: Rows) -> Rows:
+    """Return what is to be shown for each row of X; by default, X."""
+    show = X if show is None else as_rows(show)
+    check_aligned(show, X, "show")
+    if count_rows(show) != count_rows(X):
+        raise ValueError(f"show has {count_rows(show)} rows; the pool has {count_rows(X)}.")
+    return show
+
+
+def rows_as_frame(X: Rows, rows: np.ndarray) -> pd.DataFrame:
+    """Return the rows as a table; one with no columns if a person could not read them."""
+    columns = _columns(take_rows(X, rows), "data") if len(rows) else {}
+    cells = {name: np.fromiter(column, object) for name, column in columns.items()}
+    return pd.DataFrame(cells, index=range(len(rows)), dtype=object)
+
+
+def as_plain_text(value: Any) -> str:
+    """Return a value as text that any file can hold; a gap is empty."""
+    if pd.api.types.is_scalar(value) and pd.isna(value):
+        return ""
+    return _UNWRITABLE.sub("\N{REPLACEMENT CHARACTER}", str(value))
+
+
+def has_image_shape(value: Any) -> bool:
+    """Tell whether a value is an array of pixels, with its channels first, last or none."""
+    shape = tuple(getattr(value, "shape", ()))
+    if len(shape) == 3 and {shape[0], shape[2]} & {1, 3, 4}:
+        shape = shape[:2] if shape[2] in (1, 3, 4) else shape[1:]
+    return len(shape) == 2 and min(shape) >= _MIN_IMAGE_SIDE
+
+
+def _columns(part: Rows, name: str) -> dict[str, Any]:
+    if isinstance(part, Mapping):
+        found = {key: _columns(values, str(key)) for key, values in part.items()}
+        return {
+            inner if inner == str(key) else f"{key} {inner}": column
+            for key, columns in found.items()
+            for inner, column in columns.items()
+        }
+    if nw.dependencies.is_into_dataframe(part):
+        columns = nw.from_native(part, eager_only=True).to_dict(as_series=False)
+        return {str(key): column for key, column in columns.items()}
+    if is_lazy(part):  # a Dataset's second item is its target, which people must not see
+        items = (part[row] for row in range(len(part)))
+        values = [item[0] if isinstance(item, tuple) else item for item in items]
+    elif hasattr(part, "tocsr"):
+        return {}
+    else:
+        values = list(on_host(part))
+    is_vector = isinstance(values[0], list | tuple) or getattr(values[0], "ndim", 0) > 0
+    if not is_vector or has_image_shape(values[0]):
+        return {name: values}
+    table = np.array([v.tolist() if hasattr(v, "tolist") else v for v in values], object)
+    if table.ndim == 1:
+        return {name: table}
+    if table.ndim == 2 and table.shape[1] <= _MAX_SHOWN_COLUMNS:
+        return {f"x{place}": column for place, column in enumerate(table.T)}
+    return {}

@@ -1,0 +1,182 @@
+"""What the entries of a log add up to: labels, votes and classes.
+
+Files hold the log and not its result, so `Tally.add` is part of their format.
+"""
+
+from collections import Counter, defaultdict
+from typing import Any, NamedTuple
+
+_DIRECT_SOURCES = ("tell", "y", "format 1")
+
+
+class Entry(NamedTuple):
+    """One line of the log. Its `row` is a key."""
+
+    #: "answer", "unsure", "withdraw", "add_class", "rename_class" or "remove_class".
+    action: str
+    row: Any = None
+    label: Any = None
+    new_label: Any = None
+    by: str | None = None
+    #: "tell", "y", "sheet", "label studio" or "format 1".
+    source: str | None = None
+    #: "final", "vote", or "filler": an answer that only labels a row that has no label.
+    standing: str | None = None
+    #: The number of the sheet or batch of tasks; 0 for a sheet without keys.
+    handout: int | None = None
+    annotation: int | None = None
+    time: str | None = None
+
+    @property
+    def origin(self) -> tuple[Any, ...]:
+        """Equal for two readings of one cell of a sheet, or of one annotation."""
+        return self.row, self.source, self.by, self.handout, self.annotation
+
+
+class Tally:
+    """The state after some entries."""
+
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+        #: For each entry, whether it took effect; an answer does if it sets the label.
+        self.applied: list[bool] = []
+        self.labels: dict[int, Any] = {}
+        self.final: set[int] = set()
+        #: Each named person's latest answer, by row.
+        self.votes: dict[int, dict[str, Any]] = defaultdict(dict)
+        self.unsure: dict[int, set[str | None]] = defaultdict(set)
+        self.added_classes: set[Any] = set()
+        #: Former classes, with the class that each became, or None if it was removed.
+        self.retired: dict[Any, Any] = {}
+        self._history: dict[int, list[Entry]] = defaultdict(list)
+        self._last_sheet: dict[str | None, int] = {}
+
+    def add(self, entry: Entry) -> None:
+        """Take in the next entry."""
+        is_applied = True
+        match entry.action:
+            case "answer":
+                is_applied = self._answer(entry)
+            case "unsure":
+                is_applied = self._unsure(entry)
+            case "withdraw":
+                self._drop_label(entry.row)
+                self.votes.pop(entry.row, None)
+                self.unsure.pop(entry.row, None)
+            case "add_class":
+                self._add_class(entry.label)
+            case "rename_class" | "remove_class":
+                self._retire_class(entry.label, entry.new_label)
+        self.entries.append(entry)
+        self.applied.append(is_applied)
+        if entry.action in ("answer", "unsure"):
+            self._history[entry.row].append(entry)
+        if entry.source == "sheet" and not self._is_from_old_sheet(entry):
+            self._last_sheet[entry.by] = entry.handout or 0
+
+    def resolve(self, label: Any) -> Any:
+        """Return the class that a label stands for today; None if that was removed."""
+        return self.retired.get(label, label)
+
+    def is_repeat(self, answer: Entry) -> bool:
+        """Tell whether an answer was only read again, and so is no news."""
+        if answer.source == "tell":
+            return False
+        history, label = self._history.get(answer.row, []), self.resolve(answer.label)
+        if answer.source == "y":
+            earlier = [entry for entry in history if entry.source in _DIRECT_SOURCES]
+        else:
+            earlier = [entry for entry in history if entry.origin == answer.origin][-1:]
+        return any(
+            entry.action == answer.action and self.resolve(entry.label) == label
+            for entry in earlier
+        )
+
+    def standing_of(self, answer: Entry) -> str:
+        """Return how much a new answer may change."""
+        row, label = answer.row, self.resolve(answer.label)
+        if answer.source == "tell":
+            return "final"
+        if answer.source == "y":
+            return "final" if self.labels.get(row, label) == label else "filler"
+        if answer.by is None:
+            return "filler"
+        if answer.source != "sheet" or not self._is_from_old_sheet(answer):
+            return "vote"
+        # Sheets come back in any order, so an old one votes where it replaces nothing.
+        has_answered = any(entry.by == answer.by for entry in self._history.get(row, []))
+        winner = self._winner(row, {**self.votes.get(row, {}), answer.by: label})
+        is_harmless = row in self.final or self.labels.get(row, winner) == winner
+        return "vote" if is_harmless and not has_answered else "filler"
+
+    def ties(self) -> list[int]:
+        """Return the rows whose votes have no one winner, and that nobody has settled."""
+        return [
+            row
+            for row, votes in self.votes.items()
+            if row not in self.final and len(_leaders(votes)) > 1
+        ]
+
+    def _is_from_old_sheet(self, answer: Entry) -> bool:
+        return (answer.handout or 0) < self._last_sheet.get(answer.by, 0)
+
+    def _answer(self, entry: Entry) -> bool:
+        row, before = entry.row, self.labels.get(entry.row)
+        if (label := self.resolve(entry.label)) is None:
+            return False
+        if entry.standing != "filler" and entry.by is not None and entry.source != "y":
+            self.votes[row][entry.by] = label
+            self.unsure.get(row, set()).discard(entry.by)
+        if entry.standing == "final":
+            self.labels[row] = label
+            self.final.add(row)
+            return True
+        self.labels.setdefault(row, label)
+        self._recount(row)
+        return self.labels[row] == label != before
+
+    def _unsure(self, entry: Entry) -> bool:
+        if entry.standing != "filler" and entry.by is not None:
+            self.votes[entry.row].pop(entry.by, None)
+            self._recount(entry.row)
+        if entry.by not in self.votes.get(entry.row, {}):
+            self.unsure[entry.row].add(entry.by)
+        return False
+
+    def _add_class(self, label: Any) -> None:
+        self.retired.pop(label, None)
+        self.added_classes.add(label)
+
+    def _retire_class(self, old: Any, new: Any) -> None:
+        self.retired = {a: new if b == old else b for a, b in self.retired.items()}
+        self.retired[old] = new
+        self.added_classes.discard(old)
+        if new is not None:
+            self._add_class(new)
+        for row in [row for row, label in self.labels.items() if label == old]:
+            if new is None:
+                self._drop_label(row)
+            else:
+                self.labels[row] = new
+        for row, votes in self.votes.items():
+            renamed = {by: new if label == old else label for by, label in votes.items()}
+            self.votes[row] = {by: v for by, v in renamed.items() if v is not None}
+            self._recount(row)
+
+    def _drop_label(self, row: int) -> None:
+        self.labels.pop(row, None)
+        self.final.discard(row)
+
+    def _recount(self, row: int) -> None:
+        if row not in self.final and (votes := self.votes.get(row)):
+            self.labels[row] = self._winner(row, votes)
+
+    def _winner(self, row: int, votes: dict[str, Any]) -> Any:
+        leaders = _leaders(votes)
+        return leaders[0] if len(leaders) == 1 else self.labels.get(row, leaders[0])
+
+
+def _leaders(votes: dict[str, Any]) -> list[Any]:
+    counts = Counter(votes.values())
+    most = max(counts.values(), default=0)
+    return [label for label, count in counts.items() if count == most]

@@ -1,0 +1,184 @@
+"""What there is to take away: predictions, agreement, suspects, audit and advice."""
+
+import pickle
+from itertools import permutations
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import make_blobs
+from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.metrics import cohen_kappa_score, recall_score
+from sklearn.neighbors import KNeighborsClassifier
+
+from skal import ActiveLearner, Campaign
+from skal.campaign.agreement import agreement_by_pair, krippendorff_alpha
+from skal.campaign.audit import weigh_audits
+from skal.campaign.refits import match_counts
+from tests.campaigns import FRAME, TRUTH, start, vote
+from tests.helpers import make_table
+
+MODEL = LogisticRegression()
+
+
+def labelled(X, y, *batches, estimator=MODEL, subgroups=None, **settings):
+    """Answer a batch of each size; a negative one is an audit."""
+    settings = {"strategy": "margin", "budget": 1.0, "random_state": 0, **settings}
+    learner = ActiveLearner(estimator, **settings)
+    campaign = Campaign(learner, X, subgroups=subgroups)
+    for size in batches:
+        rows = campaign.ask(abs(size), audit=size < 0)
+        campaign.tell(rows, y[rows])
+    return campaign
+
+
+def test_predictions_hold_every_row():
+    campaign = start(FRAME[::-1])
+    campaign.tell(TRUTH.index[:30], TRUTH[:30])
+    found, model = campaign.predictions().loc[FRAME.index], campaign.fit()
+    assert list(found.id) == list(FRAME.index)
+    assert found.label.dropna().to_dict() == campaign.labels
+    assert list(found.prediction) == list(model.predict(FRAME))
+    proba = pd.DataFrame(model.predict_calibrated_proba(FRAME), FRAME.index, model.classes_)
+    expected = [proba.loc[row, label] for row, label in found.prediction.items()]
+    np.testing.assert_allclose(found.probability, expected)
+
+
+def test_predictions_keep_integer_labels_and_need_no_probabilities():
+    campaign = labelled(*make_table(), 30, estimator=RidgeClassifier(), balance=None)
+    found = campaign.predictions()
+    assert (found.label.dtype.kind, found.label.count()) == ("i", 30)
+    assert found.probability.isna().all()
+
+
+def test_agreement_matches_its_definitions():
+    rng = np.random.default_rng(0)
+    votes = [
+        {
+            by: true if rng.random() < 0.6 else rng.integers(3)
+            for by in "abc"
+            if rng.random() < 0.7
+        }
+        for true in rng.integers(3, size=60)
+    ]
+    for pair in agreement_by_pair(votes).itertuples():
+        both = pd.DataFrame(votes)[[pair.person, pair.other]].dropna().to_numpy().T
+        assert (pair.n_rows, pair.agreed) == (both.shape[1], np.mean(both[0] == both[1]))
+        assert pair.kappa == pytest.approx(cohen_kappa_score(*both))
+
+    rows = [list(answers.values()) for answers in votes if len(answers) > 1]
+    values = np.concatenate(rows)
+    observed = sum(
+        (a != b) / (len(row) - 1) for row in rows for a, b in permutations(row, 2)
+    )
+    expected = np.mean([a != b for a, b in permutations(values, 2)])
+    assert krippendorff_alpha(votes) == pytest.approx(1 - observed / len(values) / expected)
+
+
+def test_agreement_counts_each_persons_latest_answer(tmp_path):
+    campaign = start()
+    assert np.isnan(campaign.report().alpha)
+    vote(campaign, tmp_path, "a", r1="no", r2="yes", r3="no")
+    vote(campaign, tmp_path, "b", r1="yes", r2="yes")
+    assert campaign.report().agreement.agreed[0] == 0.5
+    campaign.tell("r1", "no", by="b")
+    assert campaign.report().agreement.iloc[0].tolist() == ["a", "b", 2, 1, 1]
+
+
+@pytest.mark.parametrize("estimator", [LogisticRegression(), ExtraTreesClassifier(10)])
+def test_planted_errors_head_the_suspects(estimator):
+    X, y = make_blobs(200, centers=[[0, 0], [6, 0], [0, 6]], random_state=0)
+    y[:20] = (y[:20] + 1) % 3
+    suspects = labelled(X, y, 200, estimator=estimator).report().suspects
+    assert (suspects.row[:20] < 20).sum() >= 16
+    assert sorted(suspects.row) == list(range(200))
+    assert list(suspects.label) == list(y[suspects.row])
+
+
+def test_the_audit_of_a_small_pool_keeps_the_rare_labels_in_training():
+    X, y = make_table(6000, (0.97, 0.03), class_sep=2)
+    campaign = labelled(X[:800], y, 60, 60, 60, -300)
+    real = recall_score(y[800:], campaign.fit().predict(X[800:]), average=None)
+    audit = campaign.report(confidence=0.99).audit
+    assert ((audit.recall_low <= real) & (real <= audit.recall_high)).all()
+    np.testing.assert_allclose(audit.recall, real, atol=0.2)
+
+
+@pytest.mark.parametrize("balance", ["auto", None])
+def test_the_audit_does_not_flatter_a_model_that_memorises(balance):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(600, 3)), rng.integers(2, size=600)
+    campaign = labelled(X, y, 100, -200, estimator=KNeighborsClassifier(1), balance=balance)
+    assert campaign.report().audit.recall.mean() < 0.65
+
+
+def test_warm_refits_do_not_remember_the_rows_held_out():
+    X, y = make_table()
+    model = LogisticRegression(max_iter=1, solver="newton-cg")
+    with pytest.warns(Warning, match="converge"):  # noqa: PT031
+        warm, cold = (
+            labelled(X, y, 40, 40, estimator=model, strategy="random", refit=refit)
+            for refit in ("warm", "scratch")
+        )
+        pd.testing.assert_frame_equal(warm.report().suspects, cold.report().suspects)
+
+
+def test_the_audit_takes_thresholds_by_subgroup():
+    X, y = make_table()
+    frame = pd.DataFrame(X).add_prefix("x").assign(site=np.arange(300) % 2)
+    campaign = labelled(frame, y, 80, -80, balance="per_group", subgroups="site")
+    assert campaign.report(n_folds=2).audit.recall.min() > 0.5
+
+
+@pytest.mark.parametrize("counts", [[100, 900], [0, 1000], [20, 480, 500]])
+def test_offsets_match_the_counts(counts):
+    values = np.random.default_rng(0).normal(size=(1000, len(counts)))
+    found = (values + match_counts(values, np.array(counts))).argmax(axis=1)
+    np.testing.assert_allclose(np.bincount(found, minlength=len(counts)), counts, atol=3)
+
+
+def test_audited_rows_that_left_take_their_share_along():
+    rows = [0, 1, -1, -1, 4, 5]
+    drawn = pd.DataFrame({"draw": 0, "row": rows, "stratum": [0] * 4 + [1] * 2})
+    drawn = drawn.assign(stratum_size=[40] * 4 + [20] * 2, was_labeled=0)
+    assert weigh_audits(drawn, drawn.row.to_numpy() >= 0).weight.nunique() == 1
+
+
+def test_the_advice_follows_the_trend():
+    easy = labelled(*make_blobs(600, centers=2, random_state=1), 150, -50, balance=None)
+    assert not (report := easy.report()).go_on
+    assert list(report.trend.n_labels) == [40, 80, 120, 160, 200]
+    assert report.trend.worst_recall.iloc[-1] == report.audit.recall.min()
+
+    X, y = make_table(600, (0.5, 0.5), n_features=150, n_informative=100)
+    assert labelled(X, y, 120, balance=None).report().go_on
+
+
+def test_the_trend_is_that_of_models_on_the_first_labels():
+    X, y = make_table()
+    campaign = labelled(X, y, 100, balance=None)
+    rows = list(campaign.labels)
+    rest = np.delete(X, rows, axis=0)
+    before, after = (
+        LogisticRegression().fit(X[rows[:n]], y[rows[:n]]).predict(rest) for n in (20, 40)
+    )
+    step = campaign.report().trend.iloc[1]
+    assert step.changed == pytest.approx(np.mean(before != after))
+    assert step.stability == pytest.approx(cohen_kappa_score(before, after))
+
+
+def test_a_report_is_of_one_moment_and_renders_with_text_as_text():
+    matplotlib.use("agg")
+    X, y = make_table()
+    names = np.array(["<b>no</b>", "$yes$"])[y]
+    campaign = labelled(X, names, 60, -40, balance=None)
+    report = campaign.report()
+    campaign.withdraw(list(campaign.labels))
+    page = pickle.loads(pickle.dumps(report))._repr_html_()
+    assert "&lt;b&gt;no" in page
+    assert "<b>" not in page
+    assert 'src="data:image/png' in page
+    assert [len(line.get_xdata()) for line in report.plot().lines] == [5, 5, 5]
+    assert "too few labels" in repr(campaign.report())
