@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import precision_score, recall_score
 from sklearn.model_selection import cross_val_predict
@@ -13,8 +14,8 @@ from skal import ActiveLearner, Campaign
 MODEL = LogisticRegression(max_iter=1000)
 
 
-def start(split, seed):
-    return Campaign(ActiveLearner(MODEL, budget=1.0, random_state=seed), split.X)
+def start(split, seed, model=MODEL):
+    return Campaign(ActiveLearner(model, budget=1.0, random_state=seed), split.X)
 
 
 def label(campaign, split, n_labels, **options):
@@ -35,7 +36,8 @@ def rates(campaign, split):
 def audit(name, seed, args):
     """Compare the 95% intervals after 300 chosen and 200 audit labels with the truth."""
     split = load_table(args.data, name, seed, args.pool)
-    label(campaign := start(split, seed), split, 300)
+    model = RandomForestClassifier(25) if args.forest else MODEL
+    label(campaign := start(split, seed, model), split, 300)
     label(campaign, split, 200, audit=True)
     found, real = campaign.report().audit, rates(campaign, split)
     commonest, *_, rarest = pd.Series(split.y).value_counts().index
@@ -107,6 +109,7 @@ if __name__ == "__main__":
     parser.add_argument("part", choices=PARTS, help="suspects needs cleanlab")
     parser.add_argument("--pool", type=int, default=4000, help="its number of rows")
     parser.add_argument("--tables", nargs="+", default=list(TABLES))
+    parser.add_argument("--forest", action="store_true", help="audit a random forest")
     args = parser.parse_args()
     run, keys = PARTS[args.part]
     results = run_all(lambda *job: list(run(*job)), args.tables, args)

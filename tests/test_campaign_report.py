@@ -111,7 +111,9 @@ def test_the_audit_does_not_flatter_a_model_that_memorises(balance):
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(600, 3)), rng.integers(2, size=600)
     campaign = labelled(X, y, 100, -200, estimator=KNeighborsClassifier(1), balance=balance)
-    assert campaign.report().audit.recall.mean() < 0.65
+    audit = campaign.report().audit
+    assert audit.recall.mean() < 0.65
+    assert audit.recall_low.mean() < 0.5 < audit.recall_high.mean()
 
 
 def test_warm_refits_do_not_remember_the_rows_held_out():

@@ -102,14 +102,30 @@ class Assessment:
         return [step for step in [*map(self._step, earlier.values()), self._last] if step]
 
     def _step(self, labels: Labels) -> Step | None:
-        if (predicted := predict_rows(self.refits.run, labels, self._watched)) is None:
+        watched, audited = self._watched, self._audited
+        both = predict_rows(self.refits.run, labels, np.append(watched, audited.rows))
+        if both is None:
             return None
-        found = self.refits.predict_held_out(
-            labels, self._audited, self._watched, predicted
-        )
-        if found is None or not len(found):
+        predicted, seen = np.split(both, [len(watched)])
+        held_out = self.refits.predict_held_out(labels, audited, watched, predicted)
+        if held_out is None or not len(held_out):
             return Step(labels, predicted, None, None)
-        audited = found[np.searchsorted(self._audited.rows, self.sample.row)]
-        weights = self.sample.weight.to_numpy()
-        audit = estimate(self._truth, audited, weights, labels.classes, self.confidence)
-        return Step(labels, predicted, audited, audit)
+        places = np.searchsorted(audited.rows, self.sample.row)
+        return Step(
+            labels, predicted, held_out[places], self._audit(held_out[places], seen[places])
+        )
+
+    def _audit(self, held_out: np.ndarray, seen: np.ndarray) -> pd.DataFrame:
+        """Estimate from the folds' predictions, with bounds that also span the full fit's.
+
+        The folds lack some labels and the full fit has seen the answers, so its real
+        rates tend to lie between the two.
+        """
+        weights, classes = self.sample.weight.to_numpy(), self.labels.classes
+        audit, other = (
+            estimate(self._truth, predicted, weights, classes, self.confidence)
+            for predicted in (held_out, seen)
+        )
+        for suffix, outer in ("_low", np.minimum), ("_high", np.maximum):
+            audit.update(outer(audit.filter(like=suffix), other.filter(like=suffix)))
+        return audit

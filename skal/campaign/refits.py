@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from skal.active.run import LabelingRun
 from skal.data import Labels, Rows, map_rows
 from skal.decision import Decision
 
-_MATCHING_ROUNDS = 10
+_MATCHING_ROUNDS, _TIE_NOISE = 10, 1e-3
 #: Stands in for the endless lead of a class over one of probability 0.
 _MAX_LEAD = 50
 
@@ -32,6 +31,7 @@ class Refits:
         The sample is in the order of the pool.
         """
         held_out = np.empty(len(sample), dtype=labels.classes.dtype)
+        rng = np.random.default_rng(self.run.seed)
         is_trained_on = np.isin(sample.rows, labels.rows)
         folds = self._folds(subset(sample, is_trained_on), 0)
         for rows in filter(len, [*folds, sample.rows[~is_trained_on]]):
@@ -44,9 +44,13 @@ class Refits:
                 found = map_rows(decision.predict, X, rows)
             else:
                 counts = np.sum(predicted[is_fair, None] == decision.classes, axis=0)
-                values = partial(map_rows, decision.decision_values, X)
-                offsets = match_counts(values(watched[is_fair]), counts)
-                found = decision.classes[np.argmax(values(rows) + offsets, axis=1)]
+                values = map_rows(
+                    decision.decision_values, X, np.append(rows, watched[is_fair])
+                )
+                # A forest gives many rows one score, and a cut could not pass among those.
+                values = values + rng.normal(0, _TIE_NOISE, values.shape)
+                values += match_counts(values[len(rows) :], counts)
+                found = decision.classes[values[: len(rows)].argmax(axis=1)]
             held_out[np.searchsorted(sample.rows, rows)] = found
         return held_out
 
