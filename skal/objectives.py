@@ -86,7 +86,7 @@ class WorstGroup(Objective):
 
     Parameters
     ----------
-    accuracy_weight : float, default=1.4
+    accuracy_weight : float, default=1.1
         What a point of the average is worth, in points of the worst recall. With 0, all
         groups are levelled, whatever it costs. The default keeps the average within
         about a point of a class-weighted fit's on the benchmark tables.
@@ -106,7 +106,7 @@ class WorstGroup(Objective):
         "average": [StrOptions({"accuracy", "recall"})],
     }
 
-    def __init__(self, accuracy_weight: float = 1.4, average: str = "accuracy") -> None:
+    def __init__(self, accuracy_weight: float = 1.1, average: str = "accuracy") -> None:
         self.accuracy_weight = accuracy_weight
         self.average = average
 
@@ -115,10 +115,10 @@ class WorstGroup(Objective):
         counts, support = confusion.label_counts, confusion.support
         recall = _served(confusion.hits, confusion.predicted, support, counts)
         counts = counts[counts > 0]
-        cautious = recall - _CAUTION / np.sqrt(counts + 1)
+        cautious = recall.clip(max=2) - _CAUTION / np.sqrt(counts + 1)
         worst = -_SOFTNESS * np.log(np.exp(-cautious / _SOFTNESS).mean(axis=-1))
         accuracy = confusion.hits.sum(axis=(-2, -1)) / support.sum()
-        average = recall.mean(axis=-1) if self.average == "recall" else accuracy
+        average = recall.clip(max=1).mean(axis=-1) if self.average == "recall" else accuracy
         return worst + self.accuracy_weight * average
 
 
@@ -135,7 +135,8 @@ class _BalancedAccuracy(Objective):
             confusion.support,
             confusion.label_counts,
         )
-        return _served(*(part.sum(axis=-2, keepdims=True) for part in parts)).mean(axis=-1)
+        recall = _served(*(part.sum(axis=-2, keepdims=True) for part in parts))
+        return recall.clip(max=1).mean(axis=-1)
 
 
 class _MacroF1(Objective):
@@ -326,12 +327,12 @@ def _are_trusted(label_counts: np.ndarray) -> np.ndarray:
 def _served(
     hits: np.ndarray, predicted: np.ndarray, support: np.ndarray, label_counts: np.ndarray
 ) -> np.ndarray:
-    """Return each labelled group's recall; 1 once one with few has its allowance."""
+    """Return each labelled group's recall or, if more, the share of its allowance used."""
     recall = hits / (support + _TINY)
     if not (is_trusted := _are_trusted(label_counts)).all():
         share = predicted / (support.sum(axis=-1, keepdims=True) + _TINY)
         used = share / (_ALLOWANCE * label_counts / label_counts.sum() + _TINY)
-        recall = np.where(is_trusted, recall, np.maximum(recall, used).clip(max=1))
+        recall = np.where(is_trusted, recall, np.maximum(recall, used))
     return recall[..., label_counts > 0]
 
 

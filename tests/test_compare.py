@@ -9,7 +9,7 @@ from sklearn.feature_selection import SelectKBest
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from skal import ActiveLearner, REDUCRSelector, compare
 from skal.metrics import worst_group_accuracy
@@ -162,3 +162,37 @@ def test_scorers_skip_points_that_lack_a_class():
     curves = run({"plain": LogisticRegression()}, budgets=[1, 90], scoring="roc_auc").curves
     assert list(curves.roc_auc.isna()) == [True, False] * 3
     assert list(curves.worst_class_accuracy[::2]) == [0] * 3
+
+
+def test_minority_share_is_that_of_the_history():
+    learner = active(n_initial=0, random_state=0)
+    curves = run({"skal": learner}, X_test=X, y_test=Y, n_repeats=1).curves
+    history = pd.DataFrame(learner.fit(X, Y).history_)
+    assert list(curves.minority_share) == list(history.minority_share)
+
+
+def step(X):
+    return X
+
+
+def test_kept_runs_are_not_reused_after_a_function_is_edited(tmp_path, monkeypatch):
+    learners = {"plain": make_pipeline(FunctionTransformer(step), LogisticRegression())}
+    assert run(learners, memory=str(tmp_path)).curves.worst_class_accuracy.min() > 0.3
+    monkeypatch.setattr(step, "__code__", (lambda X: 0 * X).__code__)
+    assert run(learners, memory=str(tmp_path)).curves.worst_class_accuracy.max() == 0
+
+
+def test_the_summary_of_a_metric_that_a_baseline_never_has_is_nan():
+    learners = {"skal": active(), "plain": LogisticRegression()}
+    summary = run(learners, budgets=[1], scoring="roc_auc").summary("roc_auc")
+    assert summary.roc_auc["skal"] > 0.8
+    assert summary.gain.isna().all()
+
+
+def test_own_thresholds_behind_an_earlier_step_read_their_column():
+    frame, y = make_people()
+    learner = make_pipeline(FunctionTransformer(), active(balance="per_group"))
+    result = compare(
+        {"skal": learner}, frame, y, subgroups="sex", n_repeats=1, verbose=0, random_state=0
+    )
+    assert result.curves.worst_group_accuracy.iloc[-1] > 0.6

@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from sklearn.model_selection import cross_val_score
 
-from skal import ActiveLearner
+from skal import ActiveLearner, Campaign, REDUCRSelector
 from tests.helpers import ALL_STRATEGIES, make_table, no_oracle, with_gaps
 
 X, y = make_table()
@@ -52,6 +53,9 @@ def test_label_types_give_the_same_run(labels):
         (lambda values: pd.Series(values, dtype="boolean"), y.astype(bool)),
         (lambda values: pd.Series(values, dtype="category"), WORDS),
         (pl.Series, y),
+        (lambda values: [v or " " for v in values], WORDS),
+        (lambda values: np.array([v or "" for v in values]), WORDS),
+        (lambda values: ["" if v is None else v for v in values], y),
     ],
 )
 def test_labels_between_gaps_are_already_bought(make_column, truth):
@@ -185,3 +189,62 @@ def test_xgboost_takes_any_labels_and_a_class_not_yet_seen(names, balance, setti
         X, known, oracle=lambda rows: y[rows]
     )
     assert learner.score(X[codes == 1], y[codes == 1]) > 0.7
+
+
+FRAME = pd.DataFrame(X).sample(frac=1, random_state=0)
+TRUTH = pd.Series(y).loc[FRAME.index]
+
+
+@pytest.mark.parametrize("truth", [TRUTH, TRUTH.to_frame()])
+def test_answers_looked_up_by_a_shuffled_index_are_refused_and_shown(truth):
+    with pytest.raises(ValueError, match=r"\.iloc\[rows\].*\.to_numpy\(\).*\d+: [01]"):
+        make_learner().fit(FRAME, oracle=lambda rows: truth.loc[rows])
+    with pytest.raises(ValueError, match="looked up by index"):
+        Campaign(make_learner(), FRAME).tell([3, 5], truth.loc[[3, 5]])
+
+
+@pytest.mark.parametrize(
+    ("pool", "oracle"),
+    [
+        (FRAME, lambda rows: TRUTH.iloc[rows]),
+        (FRAME, lambda rows: pd.Series(TRUTH.to_numpy()[rows])),
+        (FRAME.reset_index(drop=True), lambda rows: TRUTH.reset_index(drop=True)[rows]),
+        (
+            FRAME.set_axis(FRAME.index.astype(str)),
+            lambda rows: TRUTH.reset_index(drop=True)[rows],
+        ),
+    ],
+)
+def test_answers_that_cannot_be_mistaken_are_taken(pool, oracle):
+    learner = make_learner().fit(pool, oracle=oracle)
+    assert list(learner.labels_) == list(TRUTH.iloc[learner.labeled_indices_])
+
+
+def test_a_column_with_the_index_of_x_in_another_order_is_refused():
+    other = TRUTH.sample(frac=1, random_state=1)
+    for call in (
+        lambda: make_learner().fit(FRAME, other),
+        lambda: make_learner().fit(FRAME, TRUTH, subgroups=other),
+        lambda: REDUCRSelector().fit(FRAME, other),
+        lambda: Campaign(make_learner(), FRAME, other),
+        lambda: Campaign(make_learner(), FRAME).write_sheet("unused.csv", show=other),
+    ):
+        with pytest.raises(ValueError, match="index of X in another order"):
+            call()
+
+
+def test_a_reset_y_is_positional_in_cross_validation_too():
+    reset = TRUTH.reset_index(drop=True)
+    assert make_learner().fit(FRAME, reset).score(FRAME, TRUTH) > 0.8
+    assert (
+        cross_val_score(make_learner(), FRAME, reset, cv=3, error_score="raise").min() > 0.7
+    )
+
+
+def test_continuous_subgroups_are_refused_but_many_whole_numbers_are_not():
+    with pytest.raises(ValueError, match="looks continuous"):
+        make_learner().fit(X, y, subgroups=X[:, 0])
+    sites = (np.arange(300) % 60).astype(float)
+    assert (
+        len(make_learner().fit(X, y, subgroups=sites).history_[-1]["group_counts"]) == 120
+    )

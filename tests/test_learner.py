@@ -213,9 +213,33 @@ def test_an_error_that_more_labels_do_not_cure_is_raised(budget):
             raise ValueError("beyond repair")
 
     learner = ActiveLearner(Broken(), budget=budget, batch_size=4, random_state=0)
-    with pytest.raises(ValueError, match="beyond repair"):
+    with pytest.raises(ValueError, match="beyond repair") as error:
         learner.fit(*make_table())
-    assert len(learner.labels_) < 50
+    assert len(learner.labels_) <= 8
+    assert not hasattr(error.value, "__notes__")
+
+
+@pytest.mark.filterwarnings("ignore:The least populated class")
+@pytest.mark.parametrize(
+    "model", [CalibratedClassifierCV(LinearSVC(), cv=10), KNeighborsClassifier(25)]
+)
+def test_a_model_that_needs_many_labels_waits_for_them(model):
+    X, y = make_table(class_sep=2)
+    learner = ActiveLearner(model, budget=100, random_state=0).fit(X, y)
+    assert "No querying model yet" in learner.history_[1]["note"]
+    assert learner.score(X, y) > 0.85
+
+
+def test_an_error_in_one_labelled_row_is_raised_at_once():
+    class Fussy(Recorder):
+        def fit(self, X, y):
+            assert X.max() < 99, "bad row"
+            return super().fit(X, y)
+
+    X, y = make_table(9000)
+    X[1] = 99
+    with pytest.raises(AssertionError, match="bad row"):
+        ActiveLearner(Fussy()).fit(X, with_gaps(9000, range(20), y[:20]), oracle=no_oracle)
 
 
 @pytest.mark.parametrize(

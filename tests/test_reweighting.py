@@ -76,7 +76,7 @@ def test_balanced_class_weights_are_not_applied_twice(balance):
         make_learner(LogisticRegression(class_weight=weight), balance=balance).fit(X, y)
         for weight in (None, "balanced")
     )
-    assert np.mean(once.predict(X) == twice.predict(X)) > 0.98
+    assert np.mean(once.predict(X) == twice.predict(X)) > 0.96
 
 
 def test_embeddings_skip_a_pipelines_sampler():

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import joblib
 import numpy as np
-import psutil
 import pytest
 from dask.distributed import Client
+from distributed.comm.tcp import TCP
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -71,7 +71,7 @@ def test_workers_do_not_multiply_threads():
         assert count_threads([0]) == 2
 
 
-def test_a_dask_cluster_gives_the_same_results_and_gets_the_pool_once():
+def test_a_dask_cluster_gives_the_same_results_and_gets_the_pool_once(monkeypatch):
     small, labels = make_table(600)
 
     def work(n_jobs):
@@ -83,16 +83,20 @@ def test_a_dask_cluster_gives_the_same_results_and_gets_the_pool_once():
             list(search.fit(small, labels).cv_results_["mean_test_score"]),
         )
 
-    def received(dask_scheduler):
-        return dask_scheduler.n_tasks
+    async def counted_write(*args, **kwargs):
+        sent.append(await write(*args, **kwargs))
+        return sent[-1]
 
-    with Client(
-        n_workers=2, threads_per_worker=1, dashboard_address=None, host="127.0.0.1"
-    ) as client:
-        with joblib.parallel_config(backend="dask", scatter=[X]):
-            before = psutil.net_io_counters().bytes_sent
-            on_cluster = work(-1)
-            sent = psutil.net_io_counters().bytes_sent - before
-        assert client.run_on_scheduler(received) > 2
+    sent, write = [], TCP.write
+    with (
+        Client(
+            n_workers=2, threads_per_worker=1, dashboard_address=None, host="127.0.0.1"
+        ) as client,
+        joblib.parallel_config(backend="dask", scatter=[X]),
+        monkeypatch.context() as patch,
+    ):
+        patch.setattr(TCP, "write", counted_write)
+        on_cluster = work(-1)
+        assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) > 2
     assert on_cluster == work(None)
-    assert sent < X.nbytes / 2  # in two rounds of nine tasks each
+    assert 0 < sum(sent) < X.nbytes / 2  # in two rounds of nine tasks each

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
 from skal.data.blocks import cached_blocks
@@ -89,19 +88,17 @@ class Points:
 
 
 def comparable(points: Any, rng: np.random.Generator) -> Any:
-    """Return points whose distances depend neither on units nor, if wide, on length.
+    """Return points whose distances do not depend on units; at most 512 dense columns."""
+    if sparse.issparse(points := dense_if_narrow(points)):
+        return points.astype(np.float32)
+    if (width := points.shape[1]) > _MAX_DENSE_COLUMNS:
+        points = points.take(np.sort(rng.permutation(width)[:_MAX_DENSE_COLUMNS]), axis=1)
+    return ((points - points.mean(axis=0)) / column_scales(points)).astype(np.float32)
 
-    Of dense columns, at most 512 are kept.
-    """
-    if (width := points.shape[1]) <= _MAX_DENSE_COLUMNS:
-        points = as_dense(points)
-    if not sparse.issparse(points):
-        if width > _MAX_DENSE_COLUMNS:
-            points = points.take(
-                np.sort(rng.permutation(width)[:_MAX_DENSE_COLUMNS]), axis=1
-            )
-        points = (points - points.mean(axis=0)) / column_scales(points)
-    return (normalize(points) if width > WIDE_COLUMNS else points).astype(np.float32)
+
+def dense_if_narrow(points: Any) -> Any:
+    """Return a sparse matrix of few columns as an array, so that it can be centred."""
+    return as_dense(points) if points.shape[1] <= _MAX_DENSE_COLUMNS else points
 
 
 def column_scales(points: Any) -> np.ndarray:

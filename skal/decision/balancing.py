@@ -20,7 +20,7 @@ from skal.objectives import Objective, WorstGroup, as_objective
 #: The values of `balance`, beside None.
 BALANCES = {"auto", "per_group", "reweight"}
 #: Half the usual: rough subgroups mix the real ones, and so flatter the worst of those.
-_ROUGH_ACCURACY_WEIGHT = 0.7
+_ROUGH_ACCURACY_WEIGHT = 0.55
 
 
 class Balancing(BaseEstimator):

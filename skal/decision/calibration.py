@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 from scipy.optimize import Bounds, minimize
+from scipy.special import softmax
 
 from skal.data import by_column
 from skal.data.threads import one_thread
@@ -17,6 +18,7 @@ _PROXY_BIAS_PENALTY = 100.0
 #: Scores that tell nothing still keep their order.
 _MIN_SLOPE = 0.02
 _MIN_FLOOR = 1e-12
+_SCALING_STEPS = 50
 
 
 @dataclass(frozen=True)
@@ -113,3 +115,13 @@ def fit_blend(
             loss_and_gradient, 0 * prior, jac=True, bounds=bounds, options={"ftol": 1e-6}
         )
     return unpack(found.x)
+
+
+def match_totals(logits: np.ndarray, weights: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """Return the bias under which each class's weighted probabilities sum to `totals`."""
+    proba, factors = softmax(logits, axis=1), np.ones(len(totals))
+    for _ in range(_SCALING_STEPS):  # iterative proportional fitting
+        factors = (totals + _MIN_FLOOR) / (
+            (weights / (proba @ factors)) @ proba + _MIN_FLOOR
+        )
+    return np.log(factors)

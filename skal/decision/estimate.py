@@ -15,7 +15,7 @@ from sklearn.ensemble import RandomForestClassifier
 from skal.data import draw_seed
 from skal.data.distances import WIDE_COLUMNS
 from skal.data.rows import as_dense
-from skal.decision.calibration import Calibration, fit_blend
+from skal.decision.calibration import Calibration, fit_blend, match_totals
 from skal.decision.held_out import HeldOut
 from skal.decision.spreading import spread_logits
 from skal.decision.survey import Survey
@@ -30,6 +30,9 @@ _CLASSES_PER_LEAF_ROW = 30
 _VOTE_FLOOR = 0.01
 #: The log-likelihood that a second opinion must add to know more: odds of twenty to one.
 _CLEAR_GAIN = 3.0
+#: Models that miss a third of the labels are noisier than the final one, so a blend fitted
+#: to them is too flat. This much removes the bias of class sizes on the benchmark tables.
+_SHARPENING = 1.15
 
 
 class Estimate(NamedTuple):
@@ -63,7 +66,8 @@ def estimate_pool_proba(
         )
     if features is not None and may_spread and survey.is_mostly_unlabeled and not by_forest:
         by_neighbors = blend.add(spread_logits(features, survey, calibration, held, rng))
-    return Estimate(softmax(blend.logits, axis=1), by_forest, by_neighbors)
+    proba = softmax(blend.logits if model.is_frozen else blend.sharpened(), axis=1)
+    return Estimate(proba, by_forest, by_neighbors)
 
 
 class _Blend:
@@ -90,6 +94,13 @@ class _Blend:
         before = self.likelihood
         self.likelihood = np.vdot(log_softmax(self.logits[labeled], axis=1), held.one_hot)
         return bool(self.likelihood - before > _CLEAR_GAIN)
+
+    def sharpened(self) -> np.ndarray:
+        """Return steeper logits, that give each class as much of the labels as before."""
+        labeled = self.logits[: len(self.held.codes)]
+        totals = softmax(labeled, axis=1).sum(axis=0)
+        bias = match_totals(_SHARPENING * labeled, np.ones(len(labeled)), totals)
+        return _SHARPENING * self.logits + bias
 
 
 def _forest_logits(

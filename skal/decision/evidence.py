@@ -13,7 +13,9 @@ from skal.data import sum_by
 # all rows and for each subgroup, a tilt, and a bump at each knot. These are the standard
 # deviations of their Gaussian priors, in logits; `benchmarks.objectives` checks coverage.
 _KNOTS = np.linspace(-7.5, 7.5, 7)
-_SHIFT, _SUBGROUP_SHIFT, _TILT, _BUMP = 2.0, 0.5, 0.3, 0.5
+_SHIFT, _SUBGROUP_SHIFT, _TILT, _BUMP = 2.0, 0.5, 0.5, 1.0
+#: No such curve captures all of the error: a rate's logit has this / labels more variance.
+_MISFIT = 30
 _TINY = 1e-12
 
 
@@ -150,11 +152,15 @@ class Outcome:
         from_calibration = np.square(hit_errors - rate[..., None] * total_errors).sum(
             axis=-1
         )
-        # A survey has probabilities for labels, so only the pool's own size adds noise.
-        from_sample = squares if evidence.n_calibrated is None else total
-        n = total**2 / (
-            from_calibration / (rate * (1 - rate) + _TINY) + from_sample + _TINY
-        )
+        spread = rate * (1 - rate) + _TINY
+        if evidence.n_calibrated is None:
+            n = total**2 / (squares + _TINY)  # Kish's effective sample size
+        else:
+            n = 1 / (
+                1 / total
+                + from_calibration / total**2 / spread
+                + _MISFIT / evidence.label_counts.sum() * spread
+            )
         return betaincinv(n * rate + 0.5, n * (1 - rate) + 0.5, quantile)
 
 

@@ -12,7 +12,7 @@ from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 
 from skal.data import Rows, Subgroups, count_rows, draw_seed, take_rows
-from skal.data.distances import column_scales
+from skal.data.distances import column_scales, dense_if_narrow
 from skal.decision.traits import explained_by, find_trait
 from skal.models import ClassifierAdapter
 
@@ -38,9 +38,10 @@ def infer_subgroups(
     """
     rng, is_known = np.random.default_rng(model.seed), ~has_gaps(given)[given.codes]
     sample = take_rows(X, _sample(np.arange(count_rows(X)), rng))
-    scales = column_scales(points := model.embed(sample))
+    scales = column_scales(points := dense_if_narrow(model.embed(sample)))
 
     def scaled(points: Any) -> Any:
+        points = dense_if_narrow(points)
         return points if sparse.issparse(points) else points / scales
 
     def apply(assign: Callable[[Any], np.ndarray]) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from skal.data import Rows, Subgroups, TrainingSet
-from skal.decision.calibration import Calibration
+from skal.decision.calibration import Calibration, match_totals
 from skal.decision.decision import Decision, Shift
 from skal.decision.estimate import Estimate, estimate_pool_proba
 from skal.decision.evidence import Evidence, Outcome
@@ -61,6 +61,10 @@ class Tuner:
         evidence = self._evidence(
             estimate.proba, survey.weights, survey.subgroups, len(held.rows)
         )
+        # The calibrated probabilities get the class rates of this better estimate.
+        logits = self.calibration.logits(survey.scores)
+        bias = match_totals(logits, survey.weights, evidence.support.sum(axis=0))
+        self.calibration = replace(self.calibration, bias=self.calibration.bias + bias)
         note = ""
         if refit is not None and self._needs_retraining(survey, estimate):
             try:

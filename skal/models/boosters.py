@@ -53,6 +53,13 @@ class CatBoostAdapter(ClassifierAdapter):
                 else {}
             )
             self.classifier.set_params(class_weights={c: named.get(c, 1) for c in names})
+        n_named = max(
+            len(params.get(key) or ()) for key in ("class_names", "class_weights")
+        )
+        if n_named > 2 and not {"loss_function", "objective"} & set(params):
+            self.classifier.set_params(
+                loss_function="MultiClass"
+            )  # two labels imply Logloss
         super()._fit(X, y, weights)
 
     def _predict(self, X: Rows) -> np.ndarray:
