@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+EXTRAS := dask,dev,encoders,plot,torch
 
-.PHONY: api demo gpu label-studio test
+.PHONY: demo docs gpu label-studio test test-lowest
 
 demo: .venv/.core
 	$(BIN)/python -m benchmarks.demo
@@ -11,6 +12,10 @@ test: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2
+
+# The tests again, on the lowest version of each library that setup.cfg accepts.
+test-lowest: .venv-lowest/.dev
+	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest -q -n 2
 
 gpu: .venv/.dev
 	$(if $(DATA),,$(error Name the data folder: make gpu DATA=folder))
@@ -26,9 +31,9 @@ label-studio: .venv/.dev .venv-label-studio/bin/label-studio
 	$(PYTHON) -m venv .venv-label-studio
 	.venv-label-studio/bin/pip install -q label-studio
 
-api: .venv/.dev
-	$(BIN)/pdoc --docformat numpy --no-show-source -o build/api \
-		skal skal.active skal.campaign skal.encoders skal.evaluation skal.nets
+docs: .venv/.dev
+	$(BIN)/pip install -q -e ".[docs]"
+	$(BIN)/sphinx-build -q -W --keep-going docs build/site
 
 .venv/.core: setup.cfg
 	$(PYTHON) -m venv .venv
@@ -36,5 +41,13 @@ api: .venv/.dev
 	touch $@
 
 .venv/.dev: .venv/.core
-	$(BIN)/pip install -q -e ".[dask,dev,encoders,plot,torch]"
+	$(BIN)/pip install -q -e ".[$(EXTRAS)]" scikit-activeml
+	touch $@
+
+# scikit-activeml, which only tests use, asks for a later NumPy than it needs there.
+.venv-lowest/.dev: setup.cfg
+	$(PYTHON) -m venv .venv-lowest
+	sed -n 's/^ *\([a-z-]*\)>=\([0-9.]*\)$$/\1==\2/p' setup.cfg > .venv-lowest/pins.txt
+	.venv-lowest/bin/pip install -q -c .venv-lowest/pins.txt -e ".[$(EXTRAS)]" makefun
+	.venv-lowest/bin/pip install -q --no-deps scikit-activeml
 	touch $@

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from joblib import Memory
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import normalize
 
 from benchmarks.datasets import PRETRAINED, SENTENCES, Split, load_cifar, step_imbalanced
@@ -77,9 +78,11 @@ def cifar100(folder: Path) -> Split:
     return embed_images(first(load_cifar(folder, "cifar100"), 25_000), PRETRAINED, 96)
 
 
-@cached
-def cifar100_dino(folder: Path) -> Split:
-    return embed_images(first(load_cifar(folder, "cifar100"), 10_000, 5000), DINO, 98)
+def banking77_words(folder: Path) -> Split:
+    pool, test = read_banking77(folder)
+    words = TfidfVectorizer(sublinear_tf=True).fit(pool.text)
+    X, X_test = words.transform(pool.text), words.transform(test.text)
+    return Split(X, pool.target.to_numpy(), None, X_test, test.target.to_numpy(), None)
 
 
 def frame(images, colours):

@@ -28,7 +28,7 @@ SETS = {
 }
 HELD_OUT = {
     "clinc150": (embedded.clinc150, 600),
-    "cifar100 dino": (embedded.cifar100_dino, 400),
+    "banking77 words": (embedded.banking77_words, 500),
     "celeba big nose": (partial(embedded.celeba, label="Big_Nose"), 1000),
     "tinted": (partial(embedded.marked, mark=embedded.tint, classes=(3, 6)), 500),
 }

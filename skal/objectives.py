@@ -16,7 +16,7 @@ __all__ = ["Cost", "MinPrecision", "MinRecall", "WorstGroup"]
 _SOFTNESS = 0.04
 #: One standard error of a rate near ½, times the root of the labels behind it.
 _CAUTION = 0.5
-# A group with under three labels may be a slip of the hand. It counts as served once its
+# A class with under three labels may be a slip of the hand. It counts as served once its
 # share of the predictions is four times its share of the labels, so one label in 300 takes
 # about 1% of the rows, as it does in a class-weighted fit.
 _TRUSTED_LABELS, _ALLOWANCE = 3, 4
@@ -81,8 +81,8 @@ class Objective(BaseEstimator, ABC):
 class WorstGroup(Objective):
     """The recall of the worst group, plus a multiple of the average (`"worst_group"`).
 
-    A group with under three labels is lifted only until its share of the predictions is
-    four times its share of the labels.
+    Groups with under three labels count little: such a class is lifted only until its
+    share of the predictions is about four times its share of the labels.
 
     Parameters
     ----------
@@ -113,13 +113,21 @@ class WorstGroup(Objective):
     def merit(self, confusion: Confusion) -> np.ndarray:
         """Return softmin(recall − its standard error) + accuracy_weight × the average."""
         counts, support = confusion.label_counts, confusion.support
-        recall = _served(confusion.hits, confusion.predicted, support, counts)
-        counts = counts[counts > 0]
-        cautious = recall.clip(max=2) - _CAUTION / np.sqrt(counts + 1)
+        by_cell, is_trusted = confusion.hits / (support + _TINY), _are_trusted(counts)
+        # A class with no trusted cell is one group. Other cells with few labels may be out
+        # of any shared threshold's reach, so they only add a little.
+        is_pooled = counts.any(axis=0) & ~is_trusted.any(axis=0)
+        recall = np.concatenate(
+            [by_cell[..., is_trusted], _served(confusion)[..., is_pooled]], -1
+        )
+        n_labels = np.append(counts[is_trusted], counts.sum(axis=0)[is_pooled])
+        worth = _ALLOWANCE * counts * ~(is_trusted | is_pooled) / counts.sum()
+
+        cautious = recall - _CAUTION / np.sqrt(n_labels + 1)
         worst = -_SOFTNESS * np.log(np.exp(-cautious / _SOFTNESS).mean(axis=-1))
         accuracy = confusion.hits.sum(axis=(-2, -1)) / support.sum()
         average = recall.clip(max=1).mean(axis=-1) if self.average == "recall" else accuracy
-        return worst + self.accuracy_weight * average
+        return worst + self.accuracy_weight * average + np.tensordot(by_cell, worth)
 
 
 class _Accuracy(Objective):
@@ -129,14 +137,8 @@ class _Accuracy(Objective):
 
 class _BalancedAccuracy(Objective):
     def merit(self, confusion: Confusion) -> np.ndarray:
-        parts = (
-            confusion.hits,
-            confusion.predicted,
-            confusion.support,
-            confusion.label_counts,
-        )
-        recall = _served(*(part.sum(axis=-2, keepdims=True) for part in parts))
-        return recall.clip(max=1).mean(axis=-1)
+        has_labels = confusion.label_counts.any(axis=0)
+        return _served(confusion)[..., has_labels].clip(max=1).mean(axis=-1)
 
 
 class _MacroF1(Objective):
@@ -324,16 +326,15 @@ def _are_trusted(label_counts: np.ndarray) -> np.ndarray:
     return label_counts >= min(_TRUSTED_LABELS, label_counts.max())
 
 
-def _served(
-    hits: np.ndarray, predicted: np.ndarray, support: np.ndarray, label_counts: np.ndarray
-) -> np.ndarray:
-    """Return each labelled group's recall or, if more, the share of its allowance used."""
-    recall = hits / (support + _TINY)
-    if not (is_trusted := _are_trusted(label_counts)).all():
-        share = predicted / (support.sum(axis=-1, keepdims=True) + _TINY)
-        used = share / (_ALLOWANCE * label_counts / label_counts.sum() + _TINY)
-        recall = np.where(is_trusted, recall, np.maximum(recall, used))
-    return recall[..., label_counts > 0]
+def _served(confusion: Confusion) -> np.ndarray:
+    """Return each class's recall or, if it has few labels, how much of its allowance."""
+    counts, support = confusion.label_counts.sum(axis=0), confusion.support.sum(axis=0)
+    recall = confusion.hits.sum(axis=-2) / (support + _TINY)
+    if (is_trusted := _are_trusted(counts)).all():
+        return recall
+    allowance = _ALLOWANCE * counts / counts.sum() * support.sum()
+    used = confusion.predicted.sum(axis=-2) / (allowance + _TINY)
+    return np.where(is_trusted, recall, np.maximum(recall, used.clip(max=2)))
 
 
 def _f1(confusion: Confusion) -> np.ndarray:

@@ -130,6 +130,13 @@ class ActiveLearner(DecisionClassifier):
     feature_names_in_ : ndarray of shape (n_features_in_,)
         Their names, if all are strings.
 
+    See Also
+    --------
+    Campaign : The same run, with people who answer over days.
+    TunedDecisionClassifier : The final fit and decision alone.
+    REDUCRSelector : Chooses among rows that have labels already.
+    compare : Measures learners against each other.
+
     Examples
     --------
     >>> from sklearn.datasets import make_classification

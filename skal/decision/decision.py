@@ -25,6 +25,8 @@ class Shift:
     columns: list[Any] | None
     #: Takes the scores of the fit on real labels to the population's class rates.
     calibration: Calibration
+    #: If set, probabilities rank rows as that fit does, with these offsets on its logits.
+    base_offsets: np.ndarray | None = None
 
     def log_factors_for(self, X: Rows) -> np.ndarray:
         """Return the log factors of all rows, or of each."""
@@ -123,7 +125,7 @@ class Decision:
         """Return the class of each row."""
         if self.shift is None:
             return self.model.predict(X)
-        return self.classes[self.decision_values(X).argmax(axis=1)]
+        return self.classes[self._shifted(self.shift, X).argmax(axis=1)]
 
     def proba(self, X: Rows) -> np.ndarray:
         """Return the probabilities behind `predict`, a column for each of `classes`."""
@@ -135,13 +137,22 @@ class Decision:
         """Return the decision values behind `predict`, a column for each of `classes`."""
         if self.shift is None:
             return self.model.decision_values(X)
-        logits = self.model.as_logits(self.model.scores(X)) + self.shift.log_factors_for(X)
-        return np.maximum(self.shift.slope * logits, np.finfo(np.float32).min)
+        logits = self._shifted(self.shift, X)
+        if self.shift.base_offsets is None:
+            return np.maximum(logits, np.finfo(np.float32).min)
+        ranking = (
+            self.shift.calibration.logits(self.base.scores(X)) + self.shift.base_offsets
+        )
+        return _lifted(ranking, logits.argmax(axis=1))
 
     def calibrated_proba(self, X: Rows) -> np.ndarray:
         """Return probabilities at the population's class rates."""
         assert self.shift is not None
         return softmax(self.shift.calibration.logits(self.base.scores(X)), axis=1)
+
+    def _shifted(self, shift: Shift, X: Rows) -> np.ndarray:
+        logits = self.model.as_logits(self.model.scores(X))
+        return shift.slope * (logits + shift.log_factors_for(X))
 
     def __repr__(self) -> str:
         if self.expected is None:
@@ -167,3 +178,13 @@ class Decision:
             shown[name] = [cell(*row) for row in self.expected.filter(like=name).to_numpy()]
         table = shown.to_string(index=False, max_rows=30)
         return "\n".join([*lines, "Expected, with 90% intervals:", table, *self.notes])
+
+
+def _lifted(logits: np.ndarray, winners: np.ndarray) -> np.ndarray:
+    """Raise each row's winner just above the other classes, where it is not already."""
+    rows = np.arange(len(logits))
+    lag = logits.max(axis=1) - logits[rows, winners]
+    logits[rows, winners] += lag + 1e-6 / (
+        1 + lag
+    )  # the last term keeps lifted rows in order
+    return logits

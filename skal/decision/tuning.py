@@ -107,6 +107,13 @@ class Tuner:
         scores = student.scores_of(survey.X)
         calibration = Calibration.fit(scores, evidence.proba, is_proba=student.has_proba)
         decision = self._decide(student, calibration, scores, evidence)
+        if self._has_subgroups and decision.shift is not None:
+            # The student learnt only which side each row is on, and ranks them poorly.
+            logits = self.calibration.logits(survey.scores)
+            offsets = tune_offsets(logits, evidence, self.objective)[0]
+            decision = replace(
+                decision, shift=replace(decision.shift, base_offsets=offsets)
+            )
         n_made = len(codes) - n_real
         note = f"Retrained with {n_made:,} model-labelled rows of the pool."
         return replace(decision, n_model_labeled=n_made).noting(note)

@@ -96,6 +96,11 @@ def compare(
     Comparison
         With `curves`, `summary()` and `plot()`.
 
+    See Also
+    --------
+    ActiveLearner : Chooses rows to label.
+    REDUCRSelector : Chooses labelled rows to train on.
+
     Examples
     --------
     >>> from sklearn.datasets import make_classification

@@ -1,0 +1,13 @@
+"""Sphinx settings; `make docs` builds the site."""
+
+project = "skal"
+extensions = ["myst_parser", "numpydoc", "sphinx.ext.autodoc", "sphinx.ext.autosummary"]
+html_theme = "furo"
+html_title = "skal"
+html_show_copyright = False
+default_role = "code"
+myst_heading_anchors = 3
+templates_path = ["_templates"]
+exclude_patterns = ["_templates"]
+numpydoc_show_class_members = False
+autodoc_typehints = "none"
