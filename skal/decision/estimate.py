@@ -66,7 +66,9 @@ def estimate_pool_proba(
         )
     if features is not None and may_spread and survey.is_mostly_unlabeled and not by_forest:
         by_neighbors = blend.add(spread_logits(features, survey, calibration, held, rng))
-    proba = softmax(blend.logits if model.is_frozen else blend.sharpened(), axis=1)
+    # Smoothing evens out the folds' noise, and a frozen model has none.
+    is_flat = not (model.is_frozen or by_neighbors)
+    proba = softmax(blend.sharpened() if is_flat else blend.logits, axis=1)
     return Estimate(proba, by_forest, by_neighbors)
 
 
