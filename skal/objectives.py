@@ -1,7 +1,9 @@
 """What a decision is tuned for: from a confusion matrix to a number to maximise."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from numbers import Real
 from typing import Any, Protocol
 
@@ -20,6 +22,8 @@ _CAUTION = 0.5
 # share of the predictions is four times its share of the labels, so one label in 300 takes
 # about 1% of the rows, as it does in a class-weighted fit.
 _TRUSTED_LABELS, _ALLOWANCE = 3, 4
+#: Labels count as at least this many there, so one never takes over 4% or so.
+_FEWEST_LABELS = 100
 _TINY = 1e-12
 
 
@@ -61,10 +65,15 @@ class Objective(BaseEstimator, ABC):
 
     #: Whether the subgroups matter to it.
     reads_subgroups = False
+    #: Whether it makes a promise, for which a cautious estimate of the pool is better.
+    has_floor = False
 
     @abstractmethod
     def merit(self, confusion: Confusion) -> np.ndarray:
         """Return a number for each decision; higher is better."""
+
+    def check(self) -> None:
+        """Refuse what cannot work, whatever the classes."""
 
     def check_classes(self, classes: np.ndarray, seen: np.ndarray) -> None:
         """Refuse classes that do not suit; only those `seen` can be predicted."""
@@ -171,6 +180,7 @@ class _Floor(_OfOneClass):
     #: The rate that has a floor, and the one that is raised as far as the floor allows.
     floored: str
     raised: str
+    has_floor = True
 
     _parameter_constraints = {
         "value": [Interval(Real, 0, 1, closed="right")],
@@ -278,13 +288,20 @@ class Cost(Objective):
     def __init__(self, matrix: Any) -> None:
         self.matrix = matrix
 
-    def check_classes(self, classes: np.ndarray, seen: np.ndarray) -> None:
-        """Refuse a matrix that lacks a finite number for some pair of classes."""
+    def check(self) -> None:
+        """Refuse a matrix that is not square, or not finite."""
         costs = np.asarray(self.matrix, dtype=float)
-        if costs.shape != (len(classes),) * 2 or not np.isfinite(costs).all():
+        if costs.shape != costs.shape[:1] * 2 or not np.isfinite(costs).all():
             raise ValueError(
-                f"Cost needs finite numbers, in a row and a column for each of the classes "
-                f"{classes.tolist()}; got a matrix of shape {costs.shape}."
+                f"Cost needs a square matrix of finite numbers; got {self.matrix}."
+            )
+
+    def check_classes(self, classes: np.ndarray, seen: np.ndarray) -> None:
+        """Refuse a matrix for another number of classes."""
+        if len(self.matrix) != len(classes):
+            raise ValueError(
+                f"Cost needs a row and a column for each of {classes.tolist()}; "
+                f"got {len(self.matrix)}."
             )
 
     def merit(self, confusion: Confusion) -> np.ndarray:
@@ -296,13 +313,33 @@ class _Function(Objective):
     def __init__(self, function: Callable[[np.ndarray], float]) -> None:
         self.function = function
 
+    def check(self) -> None:
+        try:
+            if isinstance(self.function, type):
+                raise TypeError("it is a class, so call it first")
+            inspect.signature(self.function).bind(None)
+        except TypeError as error:
+            raise ValueError(
+                f"objective={self.function!r} must take one confusion matrix: {error}."
+            ) from error
+
+    def check_classes(self, classes: np.ndarray, seen: np.ndarray) -> None:
+        try:
+            self._value(1 + np.eye(len(classes)))
+        except Exception as error:
+            raise ValueError(
+                f"objective fails on a matrix of {len(classes)} classes: {error!r}"
+            ) from error
+
     def merit(self, confusion: Confusion) -> np.ndarray:
+        return np.vectorize(self._value, [float], signature="(n,n)->()")(confusion.matrix)
+
+    def _value(self, matrix: np.ndarray) -> float:
         # Some of the decisions that are tried never predict a class, so rates are 0 / 0.
-        with np.errstate(divide="ignore", invalid="ignore"):
-            merit = np.vectorize(self.function, [float], signature="(n,n)->()")(
-                confusion.matrix
-            )
-        return np.where(np.isnan(merit), -np.inf, merit)
+        with np.errstate(divide="ignore", invalid="ignore"), suppress(ZeroDivisionError):
+            if not np.isnan(value := float(self.function(matrix))):
+                return value
+        return -np.inf
 
 
 #: The class behind each string that `objective` accepts.
@@ -332,7 +369,7 @@ def _served(confusion: Confusion) -> np.ndarray:
     recall = confusion.hits.sum(axis=-2) / (support + _TINY)
     if (is_trusted := _are_trusted(counts)).all():
         return recall
-    allowance = _ALLOWANCE * counts / counts.sum() * support.sum()
+    allowance = _ALLOWANCE * counts / max(_FEWEST_LABELS, counts.sum()) * support.sum()
     used = confusion.predicted.sum(axis=-2) / (allowance + _TINY)
     return np.where(is_trusted, recall, np.maximum(recall, used.clip(max=2)))
 

@@ -11,7 +11,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
-from skal import ActiveLearner, REDUCRSelector, compare
+from skal import ActiveLearner, REDUCRSelector, TunedDecisionClassifier, compare
 from skal.metrics import worst_group_accuracy
 from skal.strategies import Margin
 from tests.helpers import Recorder, make_people, make_people_model, make_table
@@ -196,3 +196,21 @@ def test_own_thresholds_behind_an_earlier_step_read_their_column():
         {"skal": learner}, frame, y, subgroups="sex", n_repeats=1, verbose=0, random_state=0
     )
     assert result.curves.worst_group_accuracy.iloc[-1] > 0.6
+
+
+def test_subgroups_keep_their_gaps_and_a_tuned_decision_sees_the_pool():
+    seen = []
+
+    class Watched(TunedDecisionClassifier):
+        def fit(self, X, y, *, subgroups=None):
+            seen.append((len(X), pd.notna(y).sum(), pd.isna(subgroups).any()))
+            return super().fit(X, y, subgroups=subgroups)
+
+    subgroups = np.where(np.arange(1000) < 300, X[:, 0] > 0, None)
+    run(
+        {"tuned": Watched(infer_subgroups=True)},
+        subgroups=subgroups,
+        budgets=[80],
+        n_repeats=1,
+    )
+    assert seen == [(600, 80, True)]

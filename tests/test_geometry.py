@@ -179,6 +179,14 @@ def test_gaps_in_several_columns_are_filled_together():
     )
     assert set(model.subgroups_) == {(0, "a"), (1, "a")}
 
+    unrelated = np.arange(4000) % 2
+    columns = pd.DataFrame(
+        {"known": unrelated, "cue": np.where(np.arange(4000) < 200, cue.astype(str), "")}
+    )
+    known, found = zip(*model.fit(X, y, subgroups=columns).subgroups_, strict=True)
+    assert list(known) == list(unrelated)
+    assert np.mean(np.array(found) == cue.astype(str)) > 0.9
+
 
 @pytest.mark.parametrize("flipped", [0, 0.05])
 def test_classes_that_form_clusters_are_not_torn_apart(flipped):

@@ -166,6 +166,10 @@ def test_an_objective_for_a_class_that_was_never_found_still_ends_in_a_model():
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
+        ({"objective": f1_score}, "one confusion matrix"),
+        ({"objective": WorstGroup}, "call it first"),
+        ({"objective": Cost([1, 10])}, "square"),
+        ({"objective": lambda matrix: matrix[2, 2], "classes": [0, 1]}, "IndexError"),
         ({"objective": "f2"}, "'objective' parameter"),
         ({"objective": MinPrecision(50)}, "'value' parameter"),
         ({"objective": "f1", "balance": None}, "nothing is tuned"),
@@ -256,6 +260,29 @@ def test_a_retrained_forest_still_ranks_as_the_fit_on_real_labels_does():
     )
     assert ours > max(base - 0.03, student + 0.05)
     assert list(learner.predict_proba(test).argmax(axis=1)) == list(learner.predict(test))
+
+
+def test_a_function_may_divide_by_zero_on_a_decision_that_predicts_nothing():
+    def f1(matrix):
+        precision = float(matrix[1, 1]) / float(matrix[:, 1].sum())
+        return 2 / (1 / precision + matrix[1].sum() / matrix[1, 1])
+
+    own, named = (
+        TunedDecisionClassifier(None, o, random_state=0).fit(X, Y) for o in (f1, "f1")
+    )
+    assert (
+        f1_score(Y_TEST, own.predict(X_TEST))
+        > f1_score(Y_TEST, named.predict(X_TEST)) - 0.01
+    )
+
+
+def test_rows_that_no_factor_can_reach_are_noted_and_sizes_add_up():
+    tree = RandomForestClassifier(1)
+    learner = ActiveLearner(
+        tree, budget=300, objective=Cost([[0, 1], [99, 0]]), random_state=0
+    )
+    assert "a probability of 0" in learner.fit(X, Y).history_[-1]["note"]
+    assert learner.decision_.expected["size"].sum() == pytest.approx(len(Y))
 
 
 def test_few_labels_show_as_wide_intervals():

@@ -171,6 +171,7 @@ COLUMNS = {
     "nullable": pd.Series(SIGNAL * 7, dtype="Int64"),
     "flags": pd.Series(SIGNAL, dtype="boolean"),
     "decimals": pd.Series([Decimal(int(s)) for s in SIGNAL]),
+    "boxed numbers": pd.Series([pd.NA, *SIGNAL[1:] * 2], dtype=object),
     "strings": pd.Series(WORDS),
     "objects": pd.Series(WORDS, dtype=object),
     "nullable strings": pd.Series(WORDS, dtype="string"),
@@ -249,3 +250,29 @@ def test_features_too_large_to_keep_are_made_in_blocks(monkeypatch):
     tracemalloc.stop()
     assert peak < 100 * pool.nbytes / 3
     assert learner.score(pool[:500], y[:500]) > 0.7
+
+
+@pytest.mark.parametrize(
+    "name", ["strings", "categorical", "nullable strings", "mixed", "free text"]
+)
+@pytest.mark.parametrize("has_gaps", [False, True])
+def test_a_prediction_depends_neither_on_its_batch_nor_on_the_kind_of_gap(name, has_gaps):
+    frame = pd.DataFrame({name: COLUMNS[name], "noise": 0.0})
+    gappy = frame.assign(**{name: frame[name].mask(np.arange(600) % 9 == 0)})
+    learner = ActiveLearner(random_state=0).fit(gappy if has_gaps else frame, SIGNAL)
+    proba = learner.predict_proba(gappy)
+    np.testing.assert_allclose(learner.predict_proba(frame[1:9]), proba[1:9])
+    for gap in None, np.nan:
+        alone = pd.DataFrame([{name: gap, "noise": 0.0}])
+        np.testing.assert_allclose(learner.predict_proba(alone), proba[:1])
+
+
+def test_a_column_of_lists_is_named():
+    with pytest.raises(ValueError, match="'tags' holds collections"):
+        ActiveLearner().fit(pd.DataFrame({"tags": [["a"], ["b", "c"]]}), oracle=no_oracle)
+
+
+def test_a_step_may_return_a_generator():
+    lower = FunctionTransformer(lambda texts: (text.lower() for text in texts))
+    learner = ActiveLearner(make_pipeline(lower, TfidfVectorizer(), LogisticRegression()))
+    assert learner.fit(list(WORDS), SIGNAL).score(list(WORDS), SIGNAL) == 1

@@ -41,7 +41,8 @@ def test_the_pool_is_never_copied(strategy, offset):
 
 def test_float32_stays_float32():
     pool = make_pool(X[:100], Y[:100], range(30))
-    assert pool.proba.dtype == pool.embeddings.dtype == np.float32
+    assert pool.proba.dtype == pool.model.estimator.predict_proba(X[:1]).dtype
+    assert pool.embeddings.dtype == np.float32
     assert np.shares_memory(pool.embeddings, X)
 
 

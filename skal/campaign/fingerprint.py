@@ -48,7 +48,7 @@ def _streams(block: Any) -> Iterator[tuple[str, Any]]:
     elif nw.dependencies.is_into_dataframe(block):
         numbers, texts = [], []
         for column in nw.from_native(block, eager_only=True).iter_columns():
-            if column.dtype.is_numeric() or column.dtype.is_boolean():
+            if column.dtype.is_numeric() or column.dtype == nw.Boolean:
                 numbers.append(column.cast(nw.Float64).to_numpy())
             else:
                 texts.append(column.to_list())

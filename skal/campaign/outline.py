@@ -82,7 +82,7 @@ def _hash_cells(X: Rows, name: str = "") -> Iterator[tuple[str, np.ndarray]]:
             yield from _hash_cells(X[key], str(key))
     elif nw.dependencies.is_into_dataframe(X):
         for column in nw.from_native(X, eager_only=True).iter_columns():
-            if column.dtype.is_numeric() or column.dtype.is_boolean():
+            if column.dtype.is_numeric() or column.dtype == nw.Boolean:
                 yield f"{name}{column.name}", _bits(column.cast(nw.Float64).to_numpy())
             else:
                 yield f"{name}{column.name}", _hash_block(column.to_list())

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from skal._sklearn import safe_indexing
 from skal.data.alignment import check_aligned
-from skal.data.labels import class_codes
+from skal.data.labels import class_codes, find_gaps
 from skal.data.rows import Rows, count_rows, on_host
 
 #: Fractional numbers with more distinct values than this are a measurement.
@@ -25,7 +25,7 @@ class Subgroups:
     """The subgroup of each row, as a position in `names`.
 
     A name is a value, or a tuple of values for several columns. Rows with a
-    missing value form a subgroup of their own, named None.
+    missing or blank value form a subgroup of their own, named None.
     """
 
     codes: np.ndarray
@@ -42,6 +42,18 @@ class Subgroups:
         if subgroups is None and self.columns is not None:
             return read_subgroups(self.columns, X, by_name=True)
         return read_subgroups(subgroups, X)
+
+    @property
+    def parts(self) -> np.ndarray:
+        """The names as a table of objects, with a column for each column of subgroups."""
+        return np.array(
+            [n if isinstance(n, tuple) else (n,) for n in self.names], dtype=object
+        )
+
+    @property
+    def is_incomplete(self) -> np.ndarray:
+        """Whether each of the names lacks a value."""
+        return pd.isna(self.parts).any(axis=1)
 
     def codes_among(self, names: list[Any]) -> np.ndarray:
         """Return each row's subgroup as a position in other `names`, or -1."""
@@ -110,6 +122,8 @@ def read_subgroups(subgroups: Any, X: Rows, *, by_name: bool | None = None) -> S
     codes = np.zeros(n_rows, dtype=np.intp)
     names: list[tuple[Any, ...]] = [()]
     for column in columns:
+        if column.dtype.kind in "OU":
+            column = np.where(find_gaps(column), np.array(None), column)
         column_codes, found = pd.factorize(column, sort=True)
         _check_discrete(found.tolist())
         values = [*found.tolist(), None]  # factorize marks a missing value with -1

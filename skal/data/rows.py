@@ -132,7 +132,8 @@ def as_matrix(X: Rows) -> Any:
         matrix = matrix.copy()
         values = _stored_values(matrix)
         values[np.isinf(values)] = np.nan
-        matrix = SimpleImputer(keep_empty_features=True, copy=False).fit_transform(matrix)
+        imputer = SimpleImputer(keep_empty_features=True, copy=False)
+        matrix = imputer.set_output(transform="default").fit_transform(matrix)
     return matrix
 
 

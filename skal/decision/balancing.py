@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 from skal.data import Estimator, Labels, Rows, Subgroups, TrainingSet, read_subgroups
 from skal.decision.decision import Decision
 from skal.decision.held_out import HeldOut, RefitError, score_out_of_fold
-from skal.decision.hidden_groups import has_gaps, infer_subgroups
+from skal.decision.hidden_groups import infer_subgroups
 from skal.decision.tuning import Tuner
 from skal.decision.weights import group_weights
 from skal.models import ClassifierAdapter
@@ -19,6 +19,8 @@ from skal.objectives import Objective, WorstGroup, as_objective
 
 #: The values of `balance`, beside None.
 BALANCES = {"auto", "per_group", "reweight"}
+#: With this many rows, all labelled, two folds will do and nothing has to be estimated.
+_CENSUS_ROWS = 2000
 #: Half the usual: rough subgroups mix the real ones, and so flatter the worst of those.
 _ROUGH_ACCURACY_WEIGHT = 0.55
 
@@ -55,6 +57,7 @@ class Balancing(BaseEstimator):
 
     def check(self, model: ClassifierAdapter, subgroups: Subgroups) -> None:
         """Refuse a model or subgroups that these settings cannot serve."""
+        as_objective(self.objective).check()
         if self.is_per_group and self.infer_subgroups:
             raise ValueError(
                 "balance='per_group' reads the subgroup of each row when it predicts, so "
@@ -120,9 +123,9 @@ class Balancing(BaseEstimator):
             fresh = model.fresh(model.seed, labels.classes)
             return self.fit_model(fresh, labels.training_set(X, subgroups), start)
 
-        model = fitted(model, known := self.known_subgroups(subgroups))
+        model = fitted(model, self.known_subgroups(subgroups))
         objective = as_objective(self.objective)
-        if known is not subgroups:
+        if self._infers(subgroups):
             subgroups, is_rough = infer_subgroups(model, X, subgroups)
             if is_rough and self._has_default_objective:
                 objective = WorstGroup(accuracy_weight=_ROUGH_ACCURACY_WEIGHT)
@@ -136,9 +139,12 @@ class Balancing(BaseEstimator):
 
     def known_subgroups(self, subgroups: Subgroups) -> Subgroups:
         """Return the subgroups that hold until the final fit: none, if it infers them."""
-        if self.infer_subgroups and has_gaps(subgroups).any():
-            return read_subgroups(None, subgroups.codes)
-        return subgroups
+        return (
+            read_subgroups(None, subgroups.codes) if self._infers(subgroups) else subgroups
+        )
+
+    def _infers(self, subgroups: Subgroups) -> bool:
+        return self.infer_subgroups and bool(subgroups.is_incomplete.any())
 
     def _decide_on_pool(
         self,
@@ -159,12 +165,17 @@ class Balancing(BaseEstimator):
             except Exception as error:
                 raise RefitError(error) from error
 
+        is_census = len(labels) == len(subgroups.codes) >= _CENSUS_ROWS
         try:
             objective.check_classes(labels.classes, model.classes)
-            held_out = score_out_of_fold(model, refit, X, subgroups, labels)
+            n_folds = 2 if is_census else 3
+            held_out = score_out_of_fold(model, refit, X, subgroups, labels, n_folds)
         except ValueError as error:  # the labels are paid for
             return self._reweight_instead(model, labels.training_set(X, subgroups), error)
         tuner = Tuner(model, held_out, subgroups, objective, self.is_per_group)
+        if is_census and not (tuner.has_subgroups and self._may_retrain(model)):
+            weights = np.full(len(model.classes), len(labels) / len(held_out.rows))
+            return self._completed(tuner.on_holdout(weights))
         return self._completed(
             tuner.on_pool(X, refit if self._may_retrain(model) else None)
         )
@@ -194,7 +205,8 @@ class Balancing(BaseEstimator):
     def _reweight_instead(
         self, model: ClassifierAdapter, data: TrainingSet, error: Exception
     ) -> Decision:
-        note = f"Reweighted, with no tuned decision: {error}"
+        state = "Frozen" if model.is_frozen else "Reweighted"
+        note = f"{state}, with no tuned decision: {error}"
         if not self._has_default_objective:
             warnings.warn(note, stacklevel=2)
         fresh = model.fresh(model.seed, model.known_classes)

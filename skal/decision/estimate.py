@@ -48,8 +48,10 @@ def estimate_pool_proba(
     calibration: Calibration,
     survey: Survey,
     held: HeldOut,
-    may_spread: bool,
     rng: np.random.Generator,
+    *,
+    may_spread: bool,
+    may_sharpen: bool,
 ) -> Estimate:
     """Blend the model's logits with second opinions, and with a bias for each group.
 
@@ -67,7 +69,7 @@ def estimate_pool_proba(
     if features is not None and may_spread and survey.is_mostly_unlabeled and not by_forest:
         by_neighbors = blend.add(spread_logits(features, survey, calibration, held, rng))
     # Smoothing evens out the folds' noise, and a frozen model has none.
-    is_flat = not (model.is_frozen or by_neighbors)
+    is_flat = may_sharpen and not (model.is_frozen or by_neighbors)
     proba = softmax(blend.sharpened() if is_flat else blend.logits, axis=1)
     return Estimate(proba, by_forest, by_neighbors)
 

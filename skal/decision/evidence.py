@@ -15,7 +15,7 @@ from skal.data import sum_by
 _KNOTS = np.linspace(-7.5, 7.5, 7)
 _SHIFT, _SUBGROUP_SHIFT, _TILT, _BUMP = 2.0, 0.5, 0.5, 1.0
 #: No such curve captures all of the error: a rate's logit has this / labels more variance.
-_MISFIT = 30
+_MISFIT = 10
 _TINY = 1e-12
 
 
@@ -129,38 +129,41 @@ class Outcome:
         for the n that matches its variance. That has a part from the calibration, by the
         delta method, and a part from the sample's size.
         """
-        evidence, errors = self.evidence, self.evidence.calibration_errors(label)
-        hits, squares = self.hits[..., label], evidence.weights**2
-        hit_errors = np.stack([self.tally(column)[..., label] for column in errors.T], -1)
-        if name == "recall":
-            total, total_errors = self.support[:, label], evidence.by_subgroup(errors)
-            squares = evidence.by_subgroup(squares[:, None] * evidence.proba[:, [label]])[
-                :, 0
-            ]
+
+        def of_class(by_subgroup: np.ndarray) -> np.ndarray:
+            """Take (…, subgroup, k) to the same, or to (…, 1, k) if pooled."""
+            return by_subgroup.sum(axis=-2, keepdims=True) if pooled else by_subgroup
+
+        def summed(values: np.ndarray) -> np.ndarray:
+            """Sum each column of row values over the rows that are given the class."""
+            return of_class(np.stack([self.tally(v)[..., label] for v in values.T], -1))
+
+        evidence, is_recall = self.evidence, name == "recall"
+        weights, mass = evidence.weights[:, None], evidence.mass[:, [label]]
+        hits = summed(mass)
+        total = of_class(self.support[:, [label]]) if is_recall else summed(weights)
+        rate = (hits / (total := total.clip(min=_TINY))).clip(0, 1)
+        if evidence.n_calibrated is None:  # Kish's effective sample size
+            squares = (
+                of_class(evidence.by_subgroup(weights * mass))
+                if is_recall
+                else summed(weights**2)
+            )
+            n = total**2 / (squares + _TINY)
         else:
-            total, total_errors = self.predicted[..., label], 0 * hit_errors
-            squares = self.tally(squares)[..., label]
-        if pooled:
-            hits, total, squares = (
-                v.sum(axis=-1, keepdims=True) for v in (hits, total, squares)
+            errors = evidence.calibration_errors(label)
+            shifts = summed(errors) - is_recall * rate * of_class(
+                evidence.by_subgroup(errors)
             )
-            hit_errors, total_errors = (
-                v.sum(axis=-2, keepdims=True) for v in (hit_errors, total_errors)
+            variance = np.square(shifts / total).sum(axis=-1, keepdims=True)
+            spread, n_labels = (
+                rate * (1 - rate) + _TINY,
+                of_class(self.label_counts[:, [label]]),
             )
-        total = total.clip(min=_TINY)
-        rate = (hits / total).clip(0, 1)
-        from_calibration = np.square(hit_errors - rate[..., None] * total_errors).sum(
-            axis=-1
-        )
-        spread = rate * (1 - rate) + _TINY
-        if evidence.n_calibrated is None:
-            n = total**2 / (squares + _TINY)  # Kish's effective sample size
-        else:
-            n = 1 / (
-                1 / total
-                + from_calibration / total**2 / spread
-                + _MISFIT / evidence.label_counts.sum() * spread
-            )
+            misfit = _MISFIT / self.label_counts.sum() * spread
+            # No rate is surer than its class's labels allow.
+            n = 1 / (variance / spread + misfit + 1 / total + 1 / (n_labels + 1))
+        n, rate = n[..., 0], rate[..., 0]
         return betaincinv(n * rate + 0.5, n * (1 - rate) + 0.5, quantile)
 
 

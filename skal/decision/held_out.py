@@ -11,9 +11,6 @@ from skal.data import Labels, Rows, Subgroups, TrainingSet, sum_by
 from skal.data.splits import deal_folds
 from skal.models import ClassifierAdapter
 
-#: Five folds calibrated no better on the benchmark tables, and cost two more fits.
-_N_FOLDS = 3
-
 #: Fits a fresh model on some rows, with or without weights; or raises a `RefitError`.
 Refit = Callable[[TrainingSet, np.ndarray | None], ClassifierAdapter]
 
@@ -71,7 +68,12 @@ class HeldOut:
 
 
 def score_out_of_fold(
-    model: ClassifierAdapter, refit: Refit, X: Rows, subgroups: Subgroups, labels: Labels
+    model: ClassifierAdapter,
+    refit: Refit,
+    X: Rows,
+    subgroups: Subgroups,
+    labels: Labels,
+    n_folds: int,
 ) -> HeldOut:
     """Score the labelled rows of X as `model` would if it had not trained on them.
 
@@ -79,7 +81,7 @@ def score_out_of_fold(
     """
     data = labels.training_set(X, subgroups)
     held = HeldOut.score(model, data, len(subgroups.names))
-    folds = deal_folds(data, _N_FOLDS, np.random.default_rng(model.seed))
+    folds = deal_folds(data, n_folds, np.random.default_rng(model.seed))
     scored = np.unique(folds[held.rows][folds[held.rows] >= 0])[
         : 1 if model.is_costly else None
     ]

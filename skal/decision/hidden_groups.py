@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
@@ -20,12 +21,7 @@ _SAMPLE_ROWS, _MAX_DIRECTIONS = 8192, 256
 #: Clusters are cut along this many principal directions. Three to six clusters do alike.
 _BROAD_DIRECTIONS, _N_CLUSTERS = 8, 4
 #: A direction of which the model's logits explain more than this follows the class.
-_MAX_EXPLAINED = 0.25
-
-
-def has_gaps(subgroups: Subgroups) -> np.ndarray:
-    """Return, for each of the names, whether it lacks a value."""
-    return np.array([None in (n if isinstance(n, tuple) else [n]) for n in subgroups.names])
+_MAX_FOLLOWING = 0.25
 
 
 def infer_subgroups(
@@ -36,7 +32,7 @@ def infer_subgroups(
     With none given, that is the clear-cut trait that the fitted model leans on most or,
     failing one, clusters along the broadest directions that do not follow the class.
     """
-    rng, is_known = np.random.default_rng(model.seed), ~has_gaps(given)[given.codes]
+    rng, is_known = np.random.default_rng(model.seed), ~given.is_incomplete[given.codes]
     sample = take_rows(X, _sample(np.arange(count_rows(X)), rng))
     scales = column_scales(points := dense_if_narrow(model.embed(sample)))
 
@@ -52,12 +48,12 @@ def infer_subgroups(
         codes = given.codes[known]
         guesser = LogisticRegression(max_iter=1000) if np.ptp(codes) else DummyClassifier()
         guesser.fit(scaled(model.embed(take_rows(X, known))), codes)
-        found, codes = np.unique(
-            np.where(is_known, given.codes, apply(guesser.predict)), return_inverse=True
-        )
-        return replace(given, codes=codes, names=[given.names[c] for c in found]), False
+        return _completed(given, guesser.classes_, apply(guesser.predict_proba)), False
 
-    logits = model.as_logits(model.scores(sample) + 1e-3 * model.has_proba)
+    if model.has_scores:
+        logits = model.as_logits(model.scores(sample) + 1e-3 * model.has_proba)
+    else:
+        logits = (model.predict(sample)[:, None] == model.classes).astype(float)
     logits -= logits.mean(axis=1, keepdims=True)
     points, seed = scaled(points), draw_seed(rng)
     n_directions = min(_MAX_DIRECTIONS, min(points.shape) - sparse.issparse(points))
@@ -69,12 +65,23 @@ def infer_subgroups(
     return Subgroups(codes, list(range(len(found)))), is_rough
 
 
+def _completed(given: Subgroups, complete: np.ndarray, proba: np.ndarray) -> Subgroups:
+    """Give each row the likeliest complete name that agrees with what is known of it."""
+    parts = given.parts[:, None]
+    agrees = (pd.isna(parts) | (parts == given.parts[complete])).all(axis=2)[given.codes]
+    guesses = complete[np.where(agrees, proba, -1).argmax(axis=1)]
+    found, codes = np.unique(
+        np.where(agrees.any(axis=1), guesses, given.codes), return_inverse=True
+    )
+    return replace(given, codes=codes, names=[given.names[code] for code in found])
+
+
 def _cluster(
     points: Any, pca: PCA, logits: np.ndarray, seed: int
 ) -> Callable[[Any], np.ndarray]:
     directions = pca.components_[:_BROAD_DIRECTIONS].T
     places = points @ directions
-    is_free = explained_by(logits, places) < _MAX_EXPLAINED
+    is_free = explained_by(logits, places) < _MAX_FOLLOWING
     if not is_free.any():
         return lambda points: np.zeros(points.shape[0], dtype=np.intp)
     kmeans = KMeans(min(_N_CLUSTERS, len(places)), n_init=3, random_state=seed)

@@ -40,8 +40,7 @@ def survey_pool(
     others = np.delete(np.arange(count_rows(X)), held.rows)
     if not len(others):
         return Survey(X, np.ones(len(held.rows)), held.subgroups, held.scores, False)
-    thinning = max(1, len(others) / _MAX_SCORED_ROWS)
-    if thinning > 1:
+    if len(others) > _MAX_SCORED_ROWS:
         others = np.sort(rng.choice(others, _MAX_SCORED_ROWS, replace=False))
     scores = model.scores_of(X, others)
     size = max(
@@ -58,7 +57,13 @@ def survey_pool(
         chance = np.minimum(1, size * share / share.sum())
     kept = rng.random(len(others)) < chance
     rows = np.concatenate([held.rows, others[kept]])
-    weights = np.concatenate([np.ones(len(held.rows)), thinning / chance[kept]])
+    # Scaled so that each subgroup's rows add up to its real size.
+    own, weights = subgroups[others[kept]], 1 / chance[kept]
+    unlabeled = np.bincount(subgroups) - np.bincount(
+        held.subgroups, minlength=subgroups.max() + 1
+    )
+    weights *= unlabeled[own] / np.bincount(own, weights)[own]
+    weights = np.concatenate([np.ones(len(held.rows)), weights])
     scores = np.concatenate([held.scores, scores[kept]])
     return Survey(
         take_rows(X, rows), weights, subgroups[rows], scores, kept.sum() > len(held.rows)

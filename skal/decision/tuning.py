@@ -54,9 +54,15 @@ class Tuner:
         survey = survey_pool(model, self.calibration, X, self.subgroups.codes, held, rng)
         # A row's neighbours share its subgroup, so they would outvote a class that is
         # rare in it.
-        may_spread = not (self._has_subgroups or model.is_costly)
+        may_spread = not (self.has_subgroups or model.is_costly)
         estimate = estimate_pool_proba(
-            model, self.calibration, survey, held, may_spread, rng
+            model,
+            self.calibration,
+            survey,
+            held,
+            rng,
+            may_spread=may_spread,
+            may_sharpen=not self.objective.has_floor,
         )
         evidence = self._evidence(
             estimate.proba, survey.weights, survey.subgroups, len(held.rows)
@@ -74,13 +80,14 @@ class Tuner:
         return self._decide(model, self.calibration, survey.scores, evidence).noting(note)
 
     @property
-    def _has_subgroups(self) -> bool:
+    def has_subgroups(self) -> bool:
+        """Whether there are several subgroups, and the objective cares."""
         return len(self.held.label_counts) > 1 and self.objective.reads_subgroups
 
     def _needs_retraining(self, survey: Survey, estimate: Estimate) -> bool:
         """Shared factors can neither close a gap within a class nor mend an underfit."""
         held = self.held
-        if (self._has_subgroups and not self.per_group) or estimate.neighbors_know_more:
+        if (self.has_subgroups and not self.per_group) or estimate.neighbors_know_more:
             return True
         if not (estimate.forest_knows_more and survey.is_mostly_unlabeled):
             return False
@@ -107,7 +114,7 @@ class Tuner:
         scores = student.scores_of(survey.X)
         calibration = Calibration.fit(scores, evidence.proba, is_proba=student.has_proba)
         decision = self._decide(student, calibration, scores, evidence)
-        if self._has_subgroups and decision.shift is not None:
+        if self.has_subgroups and decision.shift is not None:
             # The student learnt only which side each row is on, and ranks them poorly.
             logits = self.calibration.logits(survey.scores)
             offsets = tune_offsets(logits, evidence, self.objective)[0]
@@ -115,7 +122,7 @@ class Tuner:
                 decision, shift=replace(decision.shift, base_offsets=offsets)
             )
         n_made = len(codes) - n_real
-        note = f"Retrained with {n_made:,} model-labelled rows of the pool."
+        note = f"Retrained on the pool, with {n_made:,} model-labelled rows."
         return replace(decision, n_model_labeled=n_made).noting(note)
 
     def _evidence(
@@ -160,12 +167,27 @@ class Tuner:
         return Decision(
             model,
             self.model,
-            [shortfall] if shortfall else [],
+            [note for note in (shortfall, _out_of_reach(logits, outcome)) if note],
             shift,
             expected=expected_table(outcome, self.subgroups.names),
             tradeoff=tradeoff_table(outcome, logits + offsets[rows]),
             objective_met=not shortfall,
         )
+
+
+def _out_of_reach(logits: np.ndarray, outcome: Outcome) -> str:
+    """Say so if a class has all rows that a factor can give it, and still misses many."""
+    is_possible = np.isfinite(logits)
+    has_all = is_possible.sum(axis=0) == np.bincount(
+        outcome.predictions, minlength=logits.shape[1]
+    )
+    missed = (outcome.evidence.mass * ~is_possible).sum(axis=0)
+    if not (is_stuck := has_all & (missed > 0.1 * outcome.support.sum(axis=0))).any():
+        return ""
+    return (
+        f"The classes {outcome.classes[is_stuck].tolist()} get a probability of 0 "
+        "on over a tenth of their rows, which no factor can lift. Try a smoother model."
+    )
 
 
 def underfits(training_error: float, test_error: float) -> bool:

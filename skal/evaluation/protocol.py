@@ -59,7 +59,8 @@ def compare(
     An `ActiveLearner` runs once and is scored after every round; with ``n_initial=0``
     it picks its own first labels. A `REDUCRSelector` reads all labels and gives one
     point, at the number of rows that it keeps. Any other estimator is trained on
-    random rows at each budget. After Ctrl-C, the finished runs are returned.
+    random rows at each budget; a `TunedDecisionClassifier` also sees the others,
+    unlabelled. After Ctrl-C, the finished runs are returned.
 
     Parameters
     ----------

@@ -15,6 +15,7 @@ from skal.active.learner import fitted_copy, start_run
 from skal.active.schedule import Schedule
 from skal.data import Cells, Estimator, Rows, Subgroups, TrainingSet, distinct, seeded_clone
 from skal.data.groups import smallest_share
+from skal.decision import TunedDecisionClassifier
 from skal.metrics import subgroup_report
 from skal.models import ClassifierAdapter, adapt, attempt_fit
 from skal.models.checks import check_pool
@@ -47,6 +48,8 @@ class Run:
             and not adapt(learner, 0).preprocessing.resamples
         ):
             points = self._selected(learner)
+        elif isinstance(learner, TunedDecisionClassifier):
+            points = self._tuned(learner, order, budgets)
         else:
             points = self._passive(learner, order, budgets)
         for rows, fitted in points:
@@ -92,6 +95,16 @@ class Run:
             fit = partial(model.fit, data.X, data.y)
             yield rows, self._try_fit(fit, adapt(learner, 0), self.pool.X, rows)
 
+    def _tuned(
+        self, learner: Estimator, order: np.ndarray, budgets: list[int]
+    ) -> Iterator[tuple[np.ndarray, Any]]:
+        _, X, subgroups = self._before_last_step(learner)
+        for size in budgets:
+            rows, y = np.sort(order[:size]), np.full(len(order), None)
+            y[rows] = self.pool.y[rows]
+            fit = partial(seeded_clone(learner, self.seed).fit, X, y, subgroups=subgroups)
+            yield rows, self._try_fit(fit, adapt(learner, 0), X, rows)
+
     def _before_last_step(self, learner: Estimator) -> tuple[list[Any], Any, Any]:
         """Fit a Pipeline's first steps; return them, their output, and its subgroups."""
         if not isinstance(learner, Pipeline) or len(learner) == 1:
@@ -105,7 +118,7 @@ class Run:
         reads_columns = not steps or last_step(learner).balance == "per_group"
         if self.subgroups.columns is not None and reads_columns:
             return steps, X, self.subgroups.columns
-        names = np.array([_title(name) for name in self.subgroups.names])
+        names = self.subgroups.parts
         return steps, X, names[self.pool.subgroups] if len(names) > 1 else None
 
     def _try_fit(

@@ -54,7 +54,8 @@ class ClassifierAdapter(Abilities):
     @property
     def numbers_classes(self) -> bool:
         """Whether the classifier on its own predicts numbers in place of the labels."""
-        return sorted(self.classifier.classes_.tolist()) != self.classes.tolist()
+        own = np.sort(self.classifier.classes_)
+        return repr(own.tolist()) != repr(self.classes.tolist())  # tells False from 0
 
     @property
     def is_incremental(self) -> bool:

@@ -28,7 +28,7 @@ from skal.models.label_free import leaves
 
 _INSPECTED_ROWS = 2000
 _IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
-_NUMBERS = {"boolean", "decimal", "empty", "floating", "integer", "mixed-integer-float"}
+_NUMBERS = {"boolean", "decimal", "floating", "integer", "mixed-integer-float"}
 _DATES = {"date", "datetime", "datetime64"}
 #: A few hundred labels cannot weigh more categories of one column than this.
 _MAX_CATEGORIES = 50
@@ -59,7 +59,9 @@ def default_estimator(X: Rows = None) -> Estimator:
             "ImageEncoder is in skal.encoders."
         )
     if any(isinstance(value, str) for value in values):
-        return make_pipeline(*_encode_text(), plain.set_params(C=_TEXT_C))
+        return make_pipeline(
+            *map(_keep_plain_output, _encode_text()), plain.set_params(C=_TEXT_C)
+        )
     return plain
 
 
@@ -75,7 +77,7 @@ def _are_images(values: list[Any]) -> bool:
 def _encode_frame(frame: Any) -> Estimator:
     """Return a transformer for each kind of column; None for numbers without gaps."""
     columns = list(frame.iter_columns())
-    is_plain = (c.dtype.is_numeric() or c.dtype.is_boolean() for c in columns)
+    is_plain = (c.dtype.is_numeric() or c.dtype == nw.Boolean for c in columns)
     if all(is_plain) and not any(pd.isna(column.to_numpy()).any() for column in columns):
         return None
     has_names = all(isinstance(name, str) for name in frame.columns)
@@ -90,8 +92,10 @@ def _encode_frame(frame: Any) -> Estimator:
     )
     shared = {
         "numbers": numbers,
-        "categories": one_hot,
-        "mixed": make_pipeline(_cast(str), clone(one_hot)),
+        "objects": make_pipeline(*_fill_gaps(np.nan), clone(numbers)),
+        "categories": make_pipeline(*_fill_gaps(""), _cast(str), one_hot),
+        # As floats, or 1 would turn into "1.0" beside a gap.
+        "codes": make_pipeline(_cast("float64"), clone(one_hot)),
         "durations": make_pipeline(*_as_seconds("timedelta64[s]"), StandardScaler()),
     }
     parts = [(kind, shared[kind], keys[kind]) for kind in shared if kind in keys]
@@ -100,18 +104,22 @@ def _encode_frame(frame: Any) -> Estimator:
             (f"{kind}{i}", make_pipeline(*encode()), key)
             for i, key in enumerate(keys.get(kind, []))
         ]
-    # The parts pass arrays and sparse matrices, whatever scikit-learn's global setting.
     encoder = ColumnTransformer([], sparse_threshold=float("text" in keys))
     encoder.set_output(transform="default").set_params(transformers=parts)
-    for leaf in leaves(encoder):
+    return _keep_plain_output(encoder)
+
+
+def _keep_plain_output(step: Estimator) -> Estimator:
+    """Make the parts pass arrays and sparse matrices, whatever the global setting."""
+    for leaf in leaves(step):
         if hasattr(leaf, "set_output"):
             leaf.set_output(transform="default")
-    return encoder
+    return step
 
 
 def _kind(column: Any) -> str:
     """Tell what a column holds, from a sample of the values that are no gaps."""
-    if column.dtype.is_numeric() or column.dtype.is_boolean():
+    if column.dtype.is_numeric() or column.dtype == nw.Boolean:
         return "numbers"
     present = column.drop_nulls()
     values = pd.Series(
@@ -122,14 +130,13 @@ def _kind(column: Any) -> str:
         return "date"
     if column.dtype == nw.Duration:
         return "durations"
-    if found in _NUMBERS and column.dtype == nw.Object:
-        return "numbers"
-    if found == "string" and (kind := _kind_of_strings(values, column.name)):
-        return kind
-    # OneHotEncoder can sort neither pandas' NA nor values of several types.
-    has_na = getattr(getattr(column.to_native(), "dtype", None), "na_value", None) is pd.NA
-    is_plain = found == "string" and column.dtype != nw.Object and not has_na
-    return "categories" if is_plain else "mixed"
+    if found in _NUMBERS:
+        return "objects" if column.dtype == nw.Object else "codes"
+    if not all(map(pd.api.types.is_scalar, values)):
+        raise ValueError(
+            f"The column {column.name!r} holds collections, such as lists. Encode it first."
+        )
+    return (found == "string" and _kind_of_strings(values, column.name)) or "categories"
 
 
 def _kind_of_strings(values: pd.Series, name: Any) -> str | None:
@@ -147,8 +154,14 @@ def _kind_of_strings(values: pd.Series, name: Any) -> str | None:
 
 
 def _encode_text() -> list[Estimator]:
-    # As strings, gaps become a word of their own.
-    return [_cast("T"), TfidfVectorizer(sublinear_tf=True, token_pattern=r"\w+")]
+    return [
+        _cast(object),
+        FunctionTransformer(np.expand_dims, kw_args={"axis": 1}),
+        *_fill_gaps("")[1:],
+        FunctionTransformer(np.ravel),
+        _cast("T"),
+        TfidfVectorizer(sublinear_tf=True, token_pattern=r"\w+"),
+    ]
 
 
 def _encode_date() -> list[Estimator]:
@@ -176,6 +189,17 @@ def _as_seconds(dtype: str) -> list[Estimator]:
         missing_values=not_a_time, strategy="median", keep_empty_features=True
     )
     return [_cast(dtype), _cast("float64"), fill]
+
+
+def _fill_gaps(value: Any) -> list[Estimator]:
+    """Return steps that give None, NaN and NA one value, whatever else is in the batch."""
+    fill = SimpleImputer(
+        missing_values=pd.NA,
+        strategy="constant",
+        fill_value=value,
+        keep_empty_features=True,
+    )
+    return [_cast(object), fill]
 
 
 def _cast(dtype: Any) -> Estimator:

@@ -101,7 +101,7 @@ class PoolSteps:
         return pool
 
     def _transform_rows(self, pool: FeaturePool, rows: slice) -> Rows:
-        return as_rows(self.transform(take_rows(pool.source, rows)))
+        return _kept(self.transform(take_rows(pool.source, rows)))
 
 
 def fit_pool_steps(
@@ -121,7 +121,7 @@ def fit_pool_steps(
     output, n_fitted = raw if is_whole else take_rows(raw, rows), 0
     for step in steps:
         probe = spread_rows(output, int(np.clip(len(rows) // 50, 1, _PROBE_ROWS)))
-        transformed = as_rows(fit_transform(step, output, None))
+        transformed = _kept(fit_transform(step, output, None))
         # A step that answers differently twice, as augmentation does, is left to each fit.
         if n_steps == "auto" and not _is_repeatable(step, probe):
             break
@@ -139,8 +139,12 @@ def fit_transform(step: Estimator, X: Rows, y: np.ndarray | None) -> Rows:
     return step.fit(X, y).transform(X)
 
 
+def _kept(output: Any) -> Rows:
+    return as_rows(list(output) if isinstance(output, Iterator) else output)
+
+
 def _is_repeatable(step: Estimator, probe: Rows) -> bool:
-    first, second = (step.transform(probe) for _ in range(2))
+    first, second = (_kept(step.transform(probe)) for _ in range(2))
     return joblib.hash(_values(first)) == joblib.hash(_values(second))
 
 
