@@ -23,7 +23,9 @@ def find_copies(X: Rows) -> tuple[np.ndarray, np.ndarray]:
     A common row, or one that is too slow to read, is its own first copy, with checksum -1.
     """
     checksums, positions = _checksums(X), np.arange(count_rows(X))
-    _, firsts, values, counts = np.unique(checksums, True, True, True)
+    values, _ = pd.factorize(checksums)  # numbered as they first appear
+    firsts = np.flatnonzero(np.diff(np.maximum.accumulate(values), prepend=-1))
+    counts = np.bincount(values)
     is_common = counts > max(_COMMON_COUNT, _COMMON_SHARE * len(positions))
     is_alone = is_common[values] | (checksums < 0)
     return np.where(is_alone, positions, firsts[values]), np.where(is_alone, -1, checksums)
@@ -31,18 +33,26 @@ def find_copies(X: Rows) -> tuple[np.ndarray, np.ndarray]:
 
 def deal_folds(data: TrainingSet, n_folds: int, rng: np.random.Generator) -> np.ndarray:
     """Deal each class out over the folds. A class's only row gets -1: no fold."""
-    firsts, copies = np.unique(find_copies(data.X)[0], return_inverse=True)
-    _, codes, counts = np.unique(data.y[firsts], return_inverse=True, return_counts=True)
-    order = np.lexsort((rng.random(len(codes)), codes))
-    order = order[counts[codes[order]] > 1]
-    folds = np.full(len(codes), -1)
-    folds[order] = np.arange(len(order)) % n_folds
-    return folds[copies]
+    first_copy, _ = find_copies(data.X)
+    firsts = np.flatnonzero(first_copy == np.arange(len(first_copy)))
+    codes, _ = pd.factorize(data.y[firsts], sort=True)
+    order = _order_within(codes, rng.random(len(codes)))
+    order = order[np.bincount(codes)[codes[order]] > 1]
+    folds = np.full(len(first_copy), -1)
+    folds[firsts[order]] = np.arange(len(order)) % n_folds
+    return folds[first_copy]
 
 
 def count_up_to(keys: np.ndarray, cells: np.ndarray) -> np.ndarray:
     """Return, for each row, how many rows of its cell have a key no higher than its own."""
     return pd.Series(keys).groupby(cells).rank(method="max").to_numpy()
+
+
+def _order_within(codes: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Sort by code and then by key, several times as fast as `np.lexsort`."""
+    order = np.argsort(keys)
+    narrow = codes.astype(np.min_scalar_type(codes.max()))  # gets a radix sort
+    return order[np.argsort(narrow[order], kind="stable")]
 
 
 def _checksums(X: Rows) -> np.ndarray:
@@ -61,11 +71,23 @@ def _checksums_of_block(block: Rows) -> np.ndarray:
         rows = (block.indices[s].tobytes() + block.data[s].tobytes() for s in spans)
     elif nw.dependencies.is_into_dataframe(block):
         columns = nw.from_native(block, eager_only=True).iter_columns()
-        hashes = [_hash_column(column.to_numpy()) for column in columns]
-        rows = (row.tobytes() for row in np.column_stack(hashes))
+        return _hash_rows(np.column_stack([_hash_column(c.to_numpy()) for c in columns]))
+    elif isinstance(block, np.ndarray) and _has_whole_words(block):
+        return _hash_rows(block)
     else:
         rows = (_as_bytes(row) for row in on_host(block))
     return np.fromiter(map(zlib.crc32, rows), dtype=np.int64)
+
+
+def _has_whole_words(block: np.ndarray) -> bool:
+    return block.dtype.kind in "iuf" and block.itemsize % 4 == 0
+
+
+def _hash_rows(block: np.ndarray) -> np.ndarray:
+    """Return Σ word × a fixed random number, modulo 2⁶⁴, over each row's 32-bit words."""
+    words = np.ascontiguousarray(block).reshape(len(block), -1).view(np.uint32)
+    factors = np.random.default_rng(0).integers(2**64, size=words.shape[1], dtype=np.uint64)
+    return (np.einsum("ij,j->i", words, factors) >> 1).astype(np.int64)
 
 
 def _hash_column(values: np.ndarray) -> np.ndarray:
