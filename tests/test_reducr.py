@@ -13,6 +13,7 @@ from sklearn import config_context
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, SGDClassifier
+from sklearn.metrics import balanced_accuracy_score, recall_score
 from sklearn.multiclass import OutputCodeClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
@@ -107,14 +108,22 @@ def test_contract(rule, estimator):
     rows = selector.fit(X, Y).sample_indices_
     assert len(set(rows)) == len(rows) == 210
     assert set(Y[rows]) == {0, 1, 2}
-    assert len(fitted) == {"auto": 1, "rho_loss": 1, "reducr": 3}.get(rule, 0)
-    assert not any(np.isin(X[rows, 0], holdout[:, 0]).any() for holdout in fitted)
-    np.testing.assert_array_equal(selector.fit_resample(X, Y)[0], X[rows])
+    assert len(fitted) == {"auto": 2, "rho_loss": 1, "reducr": 3}.get(rule, 0)
+    if rule == "auto":  # each half is judged by a fit on the other
+        assert not np.isin(fitted[0][:, 0], fitted[1][:, 0]).any()
+    else:
+        assert not any(np.isin(X[rows, 0], holdout[:, 0]).any() for holdout in fitted)
+    assert selector.sample_weight_.shape == (210,)
+    assert selector.sample_weight_.mean() == pytest.approx(1)
 
     history = pd.DataFrame(selector.history_)
-    assert history.n_selected.iloc[-1] == 210
+    assert (len(history), history.n_selected.iloc[-1]) == (10, 210)
     assert list(pd.DataFrame(list(history.selected)).sum()) == list(np.bincount(Y[rows]))
     np.testing.assert_allclose(pd.DataFrame(list(history.weights)).sum(axis=1), 1)
+
+    X_kept, _ = selector.fit_resample(X, Y)
+    np.testing.assert_array_equal(X_kept, X[selector.sample_indices_])
+    assert rule == "auto" or list(selector.sample_indices_) == list(rows)
 
 
 @pytest.mark.parametrize(
@@ -150,9 +159,11 @@ def test_calibrated_probabilities_have_the_real_rates(n_rows):
 
 @pytest.mark.parametrize("convert", [sparse.coo_array, pl.DataFrame, pd.DataFrame])
 def test_containers(convert):
-    X_kept, y_kept = select().fit_resample(convert(X), pd.Series(Y))
+    selector = select()
+    X_kept, y_kept = selector.fit_resample(convert(X), pd.Series(Y))
     assert isinstance(X_kept, sparse.csr_array if convert is sparse.coo_array else convert)
-    assert list(y_kept.index) == list(select().fit(X, Y).sample_indices_)
+    assert list(y_kept.index) == list(selector.sample_indices_)
+    assert worst(LogisticRegression().fit(X_kept, y_kept)) > 0.7
 
 
 def test_rows_sorted_by_class_are_shuffled():
@@ -170,16 +181,54 @@ def test_a_class_with_two_rows_or_none_in_the_holdout(rule, has_val):
     assert 9 in y[selector.sample_indices_]
     assert np.isfinite(list(selector.history_[-1]["weights"].values())).all()
     assert np.isfinite(selector.predict_proba(X)).all()
+    assert (
+        recall_score(Y_TEST, selector.predict(X_TEST), labels=[0, 1], average="macro") > 0.6
+    )
 
 
 @pytest.mark.parametrize(("fraction", "n_kept"), [(1e-4, 3), (0.9, 2700), (1.0, 3000)])
 def test_extreme_fractions(fraction, n_kept):
-    assert len(select(fraction=fraction).fit(X, Y).sample_indices_) == n_kept
+    rows = select(fraction=fraction).fit(X, Y).sample_indices_
+    assert (len(set(rows)), set(Y[rows])) == (n_kept, {0, 1, 2})
 
 
 def test_the_decision_is_not_tuned_on_memorised_rows():
     forest = RandomForestClassifier(20, random_state=0)
     assert worst(select(forest, fraction=1.0).fit(X, Y)) > worst(forest.fit(X, Y)) + 0.1
+
+
+@pytest.mark.parametrize("settings", [{}, {"holdout": 0.25}, {"rule": "balanced"}])
+def test_copies_of_a_row_stay_on_one_side_of_the_holdout(settings):
+    X, y = make_table(2400, (0.5, 0.5), class_sep=0.5, flip_y=0.5)
+    selector = select(RandomForestClassifier(10), fraction=0.5, **settings)
+    selector.fit(X[:600].repeat(5, axis=0), y[:600].repeat(5))
+    # With copies on both sides, the forest would seem to get nine rows in ten right.
+    assert selector.decision_.expected.recall.mean() == pytest.approx(
+        selector.score(X[600:], y[600:]), abs=0.12
+    )
+    reported = list(selector.history_[-1]["holdout_accuracy"].values())
+    assert "rule" in settings or np.mean(reported) < 0.75
+
+
+@pytest.mark.parametrize("rule", ["auto", "reducr"])
+def test_a_broken_reference_is_raised_and_one_that_lacks_rows_is_noted(rule):
+    class Broken(LogisticRegression):
+        def fit(self, X, y, sample_weight=None):
+            raise ValueError("always broken")
+
+    with pytest.raises(ValueError, match="always broken"):
+        select(rule=rule, reference_estimator=Broken()).fit(X, Y)
+
+    class Hungry(LogisticRegression):
+        def fit(self, X, y, sample_weight=None):
+            if len(y) < 900:
+                raise ValueError("too few rows")
+            return super().fit(X, y, sample_weight)
+
+    selector = select(rule=rule, reference_estimator=Hungry(), fraction=0.3)
+    selector.fit(X[:1000], Y[:1000])
+    assert selector.history_[0]["note"] == "No reference model yet: too few rows"
+    assert worst(selector) > 0.5
 
 
 def test_wrong_labels_are_left_out():
@@ -272,6 +321,16 @@ def test_a_stream_names_the_rows_of_each_chunk(rule):
     assert worst(selector) > 0.6
 
 
+def test_a_stream_sorted_by_class_does_about_as_well_as_a_shuffled_one():
+    def stream(order):
+        selector = select(SGDClassifier("log_loss", alpha=0.01), fraction=0.3)
+        for rows in np.split(order, 15):
+            selector.partial_fit(X[rows], Y[rows], [0, 1, 2])
+        return worst(selector)
+
+    assert stream(np.argsort(Y, kind="stable")) > max(0.6, stream(np.arange(3000)) - 0.12)
+
+
 def test_a_stream_needs_bounded_memory():
     selector, sizes = select(GaussianNB(), fraction=0.01), []
     for _ in range(6):
@@ -307,7 +366,7 @@ def test_a_net_selects_inside_its_own_loop(rule):
     assert min(sizes) >= (2, 2)
     assert len(selector.history_) == 4
     assert len(set(selector.sample_indices_)) == 300
-    assert selector.score(X_TEST, Y_TEST) > 0.6
+    assert balanced_accuracy_score(Y_TEST, selector.predict(X_TEST)) > 0.55
 
 
 def test_a_net_ends_on_its_best_epoch():
@@ -335,4 +394,4 @@ def test_a_resnet_selects_in_its_step():
     assert selector.estimator_.history[-1, "batches", :, "train_batch_size"] == [8, 8]
     assert selector.history_[-1]["n_selected"] == 48
     assert len(selector.sample_indices_) == 20
-    assert set(pickle.loads(pickle.dumps(selector)).predict(images)) <= set(y)
+    assert pickle.loads(pickle.dumps(selector)).score(images, y) > 0.7

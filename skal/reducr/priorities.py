@@ -34,6 +34,12 @@ class Priorities:
     def __len__(self) -> int:
         return len(self.names)
 
+    @property
+    def group_table(self) -> np.ndarray:
+        """The group of each subgroup × class cell."""
+        subgroups = np.arange(len(self.subgroups.names))
+        return self._groups.of(self._parents, subgroups[:, None])
+
     def codes(self, y: np.ndarray) -> np.ndarray:
         """Return labels as positions in `classes`."""
         return class_codes(self.classes, y)

@@ -132,8 +132,23 @@ class ShiftedExperts(FittedExperts):
         return own_loss(proba, codes)[:, None] + shift
 
 
-class BalancedReference(Reference):
-    """One model that gives every group the same say, calibrated on the candidates."""
+class WeightedReference(Reference):
+    """One model that gives every group the same say."""
+
+    def proba(self, data: TrainingSet, rows: np.ndarray) -> np.ndarray:
+        """Return a probability for each class; equal ones while there is no model."""
+        classes = self.priorities.classes
+        if not (self.models and len(rows)):
+            return np.full((len(rows), len(classes)), 1 / len(classes))
+        (model,), X = self.models, self.template.open_pool(data.X)
+        return model.as_proba(model.scores_of(X, rows, self.n_jobs), classes)
+
+    def _weighers(self) -> list[Weigher | None]:
+        return [partial(group_weights, keep_class_totals=self.template.balances_classes)]
+
+
+class BalancedReference(WeightedReference):
+    """The same for a stream, with losses that are calibrated on each chunk."""
 
     _training_error = 1.0
 
@@ -145,9 +160,6 @@ class BalancedReference(Reference):
             predicted = self.models[0].predict(self.template.open_pool(holdout.X))
             self._training_error = _mean_class_error(holdout.y, predicted)
         return note
-
-    def _weighers(self) -> list[Weigher | None]:
-        return [partial(group_weights, keep_class_totals=self.template.balances_classes)]
 
     def _losses(
         self,

@@ -12,7 +12,7 @@ _TOTAL_STEP = 44.0
 #: The selection pressure of Loshchilov and Hutter, as in the paper's baseline.
 _LOSS_PRESSURE = 100
 #: A row that the reference gets wrong keeps this much of a chance.
-_MIN_AGREEMENT = 0.01
+MIN_AGREEMENT = 0.01
 
 
 @dataclass(frozen=True)
@@ -148,13 +148,13 @@ class Reducr(WeightingRule):
 class Quota(WeightingRule):
     """Share each batch out by the groups' weights, among rows that a fair model gets right.
 
-    Dropping the rows on the wrong side of a balanced reference removes wrong labels,
-    and moves the boundary of even a plain fit to where the reference has it.
+    The default for a stream. Dropping the rows on the wrong side of a balanced reference
+    removes wrong labels, and moves a plain fit's boundary to where the reference has it.
     """
 
     def tabulate(self, reference_loss: np.ndarray, groups: np.ndarray) -> np.ndarray:
         """Return each row's group, and the log of its chance within that group."""
-        agreement = np.exp(-reference_loss[:, 0].astype(np.float64)) + _MIN_AGREEMENT
+        agreement = np.exp(-reference_loss[:, 0].astype(np.float64)) + MIN_AGREEMENT
         chance = agreement / np.bincount(groups, agreement)[groups]
         return np.column_stack([groups, np.log(chance)])
 

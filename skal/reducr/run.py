@@ -1,4 +1,4 @@
-"""One run of selection, for a model with `fit`, with `partial_fit`, or a net."""
+"""Selection batch by batch, while the model trains: published rules, streams and nets."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -14,14 +14,15 @@ from skal.data.splits import deal_folds
 from skal.decision import Decision
 from skal.decision.balancing import Balancing
 from skal.decision.held_out import HeldOut
+from skal.decision.weights import group_weights
 from skal.models import ClassifierAdapter, attempt_fit
+from skal.reducr.history import N_ROUNDS, History
 from skal.reducr.holdout import Holdout
 from skal.reducr.priorities import Priorities
 from skal.reducr.reference import Reference, own_loss
 from skal.reducr.replay import Replay
-from skal.reducr.rules import Review, Rule
+from skal.reducr.rules import Rule
 
-_N_ROUNDS = 10
 _MIN_BATCH = 32
 _MAX_BATCHES = 200
 #: References are fitted again each time that a stream's holdout has grown so much.
@@ -40,15 +41,19 @@ class SelectionRun:
     holdout: Holdout
     rng: np.random.Generator
     verbose: int
+    balancing: Balancing
+    #: Whether a net ends on averaged weights, rather than on its best epoch.
+    averages_weights: bool
 
-    history: list[dict[str, Any]] = field(default_factory=list)
-    _notes: list[str] = field(default_factory=list)
     _replay: Replay | None = None
     _reference_rows: int = 0
     _holdout_input: Any = None
     _kept_classes: set[int] = field(default_factory=set)
 
-    def split(
+    def __post_init__(self) -> None:
+        self.history = History(self.priorities)
+
+    def _split(
         self, data: TrainingSet, given: TrainingSet | None, *, is_stream: bool
     ) -> np.ndarray:
         """Bring the holdout and the reference up to date; return the candidates."""
@@ -56,35 +61,47 @@ class SelectionRun:
             self.holdout.give(given)
         before, n_cells = self.holdout.data, np.count_nonzero(self.holdout.counts)
         candidates = self.holdout.split(data, self.rng, is_stream=is_stream)
-        held = self.held
+        held = self.holdout.held
         if given is not None or held is not before:
             self._holdout_input = self.model.open_pool(held.X)
         has_grown = len(held.y) >= _REFERENCE_GROWTH * self._reference_rows
         has_new_cell = np.count_nonzero(self.holdout.counts) > n_cells
         if self.reference is not None and (given is not None or has_grown or has_new_cell):
-            self._notes.append(self.reference.fit(held, self.rng, self.holdout.is_given))
+            note = self.reference.fit(held, self.rng, self.holdout.is_given)
+            self.history.notes.append(note)
             self._reference_rows = len(held.y)
         return candidates
 
-    @property
-    def held(self) -> TrainingSet:
-        """The rows of the holdout."""
-        assert self.holdout.data is not None
-        return self.holdout.data
+    def fit(
+        self, data: TrainingSet, given: TrainingSet | None, n_keep: int
+    ) -> tuple[np.ndarray, np.ndarray, Decision]:
+        """Return the kept rows, ascending, their weights and the decision."""
+        candidates = self._split(data, given, is_stream=False)
+        if self.model.selects_in_training:
+            kept = self._select_in_training(data, candidates, n_keep)
+        else:
+            kept = self._select(data, candidates, n_keep)
+        if self.balancing.is_reweighted:
+            self.model = self.balancing.fit_model(self._fresh_model(), data.take(kept))
+        elif not self.model.is_fitted:
+            self.model = self._fresh_model().fit(data.take(kept))
+        trained = data.take(kept) if self.holdout.is_crowded else None
+        return kept, _even_weights(data, kept), self._decide(trained)
 
-    def select_from_chunk(
-        self, data: TrainingSet, candidates: np.ndarray, fraction: float
-    ) -> np.ndarray:
+    def partial_fit(
+        self, data: TrainingSet, given: TrainingSet | None, fraction: float
+    ) -> tuple[np.ndarray, np.ndarray, Decision]:
         """Keep as many rows as bring the whole stream up to `fraction`; perhaps none."""
+        candidates = self._split(data, given, is_stream=True)
         replay = self._replay = self._replay or Replay(self.priorities.cells)
         replay.start_chunk(data)
         n_due = share_of(replay.n_seen.sum(), fraction) - int(replay.n_kept.sum())
-        kept = self.select(data, candidates, max(0, n_due))
+        kept = self._select(data, candidates, max(0, n_due))
         if len(kept):
             replay.remember(data.take(kept), self.rng)
-        return kept
+        return kept, _even_weights(data, kept), self._decide()
 
-    def select(self, data: TrainingSet, candidates: np.ndarray, n_keep: int) -> np.ndarray:
+    def _select(self, data: TrainingSet, candidates: np.ndarray, n_keep: int) -> np.ndarray:
         """Keep `n_keep` of the shuffled candidates, one large batch at a time."""
         groups = self.priorities.groups(data)
         table = self._tabulate(data, candidates)
@@ -95,7 +112,7 @@ class SelectionRun:
         self.rule.begin(n_keep)
         self._learn(data, kept)
 
-        n_rounds = math.ceil(_N_ROUNDS * n_keep / max(1, self.rule.n_planned))
+        n_rounds = math.ceil(N_ROUNDS * n_keep / max(1, self.rule.n_planned))
         n_batches = n_rounds
         if self.model.is_incremental:
             n_batches = int(np.clip(n_left // _MIN_BATCH, n_rounds, _MAX_BATCHES))
@@ -118,13 +135,8 @@ class SelectionRun:
             self.review(groups[kept[0]])
         return np.sort(np.concatenate(kept))
 
-    def select_in_training(
-        self,
-        data: TrainingSet,
-        candidates: np.ndarray,
-        n_keep: int,
-        fraction: float,
-        averages_weights: bool,
+    def _select_in_training(
+        self, data: TrainingSet, candidates: np.ndarray, n_keep: int
     ) -> np.ndarray:
         """Let a net select as it trains; return the rows that it selected most often."""
         groups = self.priorities.groups(data)[candidates]
@@ -133,7 +145,7 @@ class SelectionRun:
         X = (RowView if is_mapped else take_rows)(data.X, candidates)
         pool = TrainingSet(X, data.y[candidates], groups)
         with tqdm(unit="epoch", disable=not self.verbose) as bar:
-            selection = _NetSelection(self, fraction, table, averages_weights, groups, bar)
+            selection = _NetSelection(self, table, groups, bar)
             self.model.fit_selecting(pool, selection)
         self.rule.begin(0)  # back to NumPy
 
@@ -142,63 +154,36 @@ class SelectionRun:
         ranked = np.concatenate([order[firsts], np.delete(order, firsts)])
         return np.sort(candidates[ranked[:n_keep]])
 
-    def fresh_model(self) -> ClassifierAdapter:
+    def _fresh_model(self) -> ClassifierAdapter:
         """Return an unfitted model with a new seed."""
         return self.model.fresh(draw_seed(self.rng), self.priorities.classes)
 
-    def decide(self, balancing: Balancing, trained: TrainingSet | None = None) -> Decision:
+    def _decide(self, trained: TrainingSet | None = None) -> Decision:
         """Tune on the holdout or, where little was left for one, on a fold of `trained`."""
         model, subgroups = self.model, self.priorities.subgroups
-        if not balancing.is_tuned:
+        if not self.balancing.is_tuned:
             return Decision(model, model, model.preprocessing.notes)
-        judge, held = model, replace(self.held, X=self._holdout_input)
-        weights = self.holdout.class_weights()[self.priorities.codes(model.classes)]
+        judge, held = model, replace(self.holdout.held, X=self._holdout_input)
+        weights = self.holdout.class_weights(model.classes)
         if trained is not None:
             is_test = deal_folds(trained, _N_FOLDS, self.rng) == 0
             if len(np.unique(trained.y[is_test])) == len(model.classes):
-                judge = self.fresh_model().fit(trained.take(np.flatnonzero(~is_test)))
+                judge = self._fresh_model().fit(trained.take(np.flatnonzero(~is_test)))
                 held = trained.take(np.flatnonzero(is_test))
                 weights = np.full(len(weights), len(is_test) / is_test.sum())
         held_out = HeldOut.score(judge, held, len(subgroups.names))
-        return balancing.decide_on_holdout(model, held_out, subgroups, weights)
+        return self.balancing.decide_on_holdout(model, held_out, subgroups, weights)
 
     def review(self, selected_groups: np.ndarray) -> float:
         """Judge the model on the holdout, tell the rule, and return the worst accuracy."""
-        n_groups, by_name = len(self.priorities), self.priorities.by_name
-        review = Review(*np.full((2, n_groups), np.nan))
+        review = None
         if self.model.is_fitted:
-            review = self._judge()
+            scores = self.model.scores_of(self._holdout_input)
+            proba = self.model.as_proba(scores, self.priorities.classes)
+            review = self.history.review(proba, self.holdout.held)
             self.rule.observe(review, len(selected_groups))
-        earlier = self.history[-1]["n_selected"] if self.history else 0
-        self.history.append(
-            {
-                "n_selected": earlier + len(selected_groups),
-                "selected": by_name(np.bincount(selected_groups, minlength=n_groups)),
-                "weights": by_name(self.rule.weights()),
-                "holdout_loss": by_name(review.loss),
-                "holdout_accuracy": by_name(review.accuracy),
-                "note": " ".join(dict.fromkeys(filter(None, self._notes))),
-            }
-        )
-        self._notes = []
-        return float(review.accuracy.min())
-
-    def _judge(self) -> Review:
-        scores, classes = self.model.scores_of(self._holdout_input), self.priorities.classes
-        proba, codes = (
-            self.model.as_proba(scores, classes),
-            self.priorities.codes(self.held.y),
-        )
-        groups, n_groups = self.priorities.groups(self.held), len(self.priorities)
-        sizes = np.bincount(groups, minlength=n_groups)
-
-        def by_group(values: np.ndarray) -> np.ndarray:
-            means = np.bincount(groups, values, n_groups) / sizes.clip(min=1)
-            return np.where(sizes > 0, means, means[sizes > 0].mean())  # no such rows exist
-
-        return Review(
-            by_group(own_loss(proba, codes)), by_group(proba.argmax(axis=1) == codes)
-        )
+        self.history.record(selected_groups, self.rule.weights(), review)
+        return math.nan if review is None else float(review.accuracy.min())
 
     def _loss(self, data: TrainingSet, rows: np.ndarray) -> np.ndarray:
         if not (self.rule.reads_loss and self.model.is_fitted):
@@ -229,13 +214,20 @@ class SelectionRun:
             batch = data.take(kept[-1])
             self.model.update(self._replay.mix(batch, self.rng) if self._replay else batch)
         elif self.rule.is_adaptive and len(kept) > 1:
-            rows, self.model = np.sort(np.concatenate(kept)), self.fresh_model()
+            rows, self.model = np.sort(np.concatenate(kept)), self._fresh_model()
             fit = partial(self.model.fit, data.take(rows))
             _, cause = attempt_fit(fit, self.model, data.X, rows)
-            self._notes += [
+            self.history.notes += [
                 cause and f"No model yet: {cause}",
                 *self.model.preprocessing.notes,
             ]
+
+
+def _even_weights(data: TrainingSet, kept: np.ndarray) -> np.ndarray:
+    """Return weights of 1 / group size among the kept rows."""
+    labels = TrainingSet(None, data.y[kept], data.subgroups[kept])
+    weights = group_weights(labels, keep_class_totals=False) if len(kept) else None
+    return np.empty(0) if weights is None else weights
 
 
 @dataclass
@@ -243,13 +235,13 @@ class _NetSelection:
     """The run as a net's training loop sees it; see `skal.nets.selection`."""
 
     run: SelectionRun
-    fraction: float
     table: np.ndarray
-    averages_weights: bool
     groups: np.ndarray
     bar: tqdm
 
     def __post_init__(self) -> None:
+        self.fraction = self.run.holdout.fraction
+        self.averages_weights = self.run.averages_weights
         self.counts = np.zeros(len(self.groups), dtype=np.intp)
 
     def begin(self, n_selected: int, xp: Any, device: Any) -> None:

@@ -1,7 +1,6 @@
 """REDUCRSelector: row selection as a scikit-learn classifier and a sampler."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -16,42 +15,32 @@ from skal.data import (
     TrainingSet,
     as_rows,
     distinct,
-    draw_seed,
     read_complete_labels,
     read_subgroups,
     share_of,
     take_rows,
 )
 from skal.data.rows import on_host
+from skal.decision import Decision
 from skal.decision.balancing import Balancing
 from skal.decision.base import SHARED_CONSTRAINTS, DecisionClassifier
-from skal.models import ClassifierAdapter, adapt
-from skal.models.checks import check_model
-from skal.reducr import rules
-from skal.reducr.holdout import Holdout
+from skal.reducr.plan import Plan, Run
 from skal.reducr.priorities import Priorities
-from skal.reducr.reference import (
-    BalancedReference,
-    FittedExperts,
-    Reference,
-    ShiftedExperts,
-)
-from skal.reducr.run import SelectionRun
 
 #: The values of `rule`.
 RULES = ("auto", "reducr", "rho_loss", "train_loss", "uniform", "balanced")
 
-_MAX_FRACTION_WITH_HOLDOUT = 0.9
 _METADATA = dict.fromkeys(["X_val", "y_val", "subgroups", "subgroups_val"], True)
 
 
 class REDUCRSelector(DecisionClassifier):
     """Train on a share of the labelled rows, chosen so that the worst group does well.
 
-    Rows are shuffled and taken in large batches, and `rule` keeps a share of each. A
-    skorch net selects inside its training loop, anew in each epoch: its `batch_size`
-    is the selected batch. A model with `partial_fit` is updated on each selected
-    batch. Any other model is refitted in each of ten rounds.
+    By default a cheap reference model rates every row, the rare and the hard ones are
+    drawn most often, and the model is fitted on them. A skorch net selects inside its
+    training loop instead, anew in each epoch: its `batch_size` is the selected batch.
+    The published rules keep a share of each large shuffled batch, and update the model
+    or refit it in each of ten rounds. See the guide, docs/reducr.md.
 
     Parameters
     ----------
@@ -62,26 +51,30 @@ class REDUCRSelector(DecisionClassifier):
         The share of the rows of X to keep, rounded down; at least one row a class.
     rule : str, default="auto"
         "reducr" is the published rule, and "rho_loss", "train_loss", "uniform" and
-        "balanced" are its baselines. "auto" shares each batch out among the groups by
-        weights that follow their accuracy on the holdout, and prefers rows that a
-        balanced reference model gets right. For a net, "auto" is "reducr" with shifted
-        experts and averaged weights; other rules return the net's best epoch.
+        "balanced" are its baselines. "auto" gives weak groups more rows, prefers rows
+        near the boundary between classes, and avoids labels that look wrong. For a net,
+        "auto" is "reducr" with shifted experts and averaged weights; other rules return
+        the net's best epoch.
     reference_estimator : classifier, default=None
-        The model that is fitted on the holdout to judge the rows; None is `estimator`.
-        It may be smaller, or a `FrozenEstimator`.
+        The model that judges the rows; it may be a `FrozenEstimator`. None is a small
+        forest or a logistic regression under "auto", and `estimator` for nets, streams
+        and the other rules.
     experts : {"auto", "fitted", "shifted"}, default="auto"
         "fitted" trains a reference model for each group, as published. "shifted" trains
         one and shifts its logits, which cannot serve subgroups. "auto" is "fitted" for
         ``rule="reducr"`` or with subgroups, unless the reference is frozen.
     holdout : float, int or "auto", default="auto"
         The share or number of rows to set aside when there is no `X_val`. "auto" is a
-        quarter, up to about 10,000 rows. A group with no row in the holdout lends it
-        some, which can still be selected.
+        quarter, up to about 10,000 rows. Under ``rule="auto"``, `fit` takes only an
+        eighth of a rare group; if that is too few to tune on, it sets nothing aside and
+        cross-validates on the kept rows, in three more fits. A group with no row in the
+        holdout lends it some, which can still be selected.
     superclasses : dict, default=None
         Maps each class to a superclass, which then takes its place in the groups.
     eta : float or "auto", default="auto"
-        The step size of the groups' weights. "auto" is 44 over the number of
-        selections, which moves them as far as the paper's long runs do.
+        The step size of the groups' weights under "reducr", and for nets and streams.
+        "auto" is 44 over the number of selections, which moves them as far as the
+        paper's long runs do.
     gamma : float, default=9
         An expert counts the rows of its own group 1 + gamma times.
     objective : str, objective or callable, default="worst_group"
@@ -92,8 +85,8 @@ class REDUCRSelector(DecisionClassifier):
     balance : {"auto", "per_group", "reweight", None}, default="auto"
         "auto" tunes the decision on the holdout, for `objective`.
         "per_group" does so for each subgroup, and needs `subgroups` as column names.
-        "reweight" refits on the kept rows with weights of 1 / group size. None is the
-        model as it was trained.
+        "reweight" fits on the kept rows with `sample_weight_`. None is the model as it
+        was trained.
     pool_steps : int or "auto", default="auto"
         How many leading steps of a Pipeline are fitted once on all of X, without labels.
         "auto" takes those known to ignore `y`: scikit-learn's unsupervised transformers,
@@ -118,19 +111,29 @@ class REDUCRSelector(DecisionClassifier):
     sample_indices_ : ndarray
         Positions of the kept rows, ascending. After `partial_fit`, those of the last
         chunk. For a net, the rows that it selected in most epochs.
+    sample_weight_ : ndarray
+        A weight for each of `sample_indices_`, with a mean of 1, for fitting another
+        model. They even out the groups and undo the default's preference for hard rows.
     history_ : list of dict
         A row a round or epoch: `n_selected` so far and, by group, `selected`,
         `weights`, `holdout_loss` and `holdout_accuracy`; and a `note` of what was
-        skipped, and why.
+        skipped, and why. The holdout's figures are NaN in rounds that had no model.
     n_features_in_ : int
         The number of columns of X, if it has columns.
     feature_names_in_ : ndarray of shape (n_features_in_,)
         Their names, if all are strings.
 
+    See Also
+    --------
+    TunedDecisionClassifier : The tuned decision alone, with all rows trained on.
+
     References
     ----------
     Bankes, Hughes, Bogunovic and Wang, "REDUCR: robust data downsampling using class
     priority reweighting", NeurIPS 2024.
+
+    Fithian and Hastie, "Local case-control sampling: efficient subsampling in imbalanced
+    data sets", Annals of Statistics, 2014.
 
     Examples
     --------
@@ -140,6 +143,9 @@ class REDUCRSelector(DecisionClassifier):
     >>> selector = REDUCRSelector(fraction=0.1, random_state=0).fit(X, y)
     >>> len(selector.sample_indices_)
     500
+    >>> from sklearn.svm import LinearSVC
+    >>> rows, weights = selector.sample_indices_, selector.sample_weight_
+    >>> other = LinearSVC().fit(X[rows], y[rows], sample_weight=weights)
     >>> X_small, y_small = selector.fit_resample(X, y)
     >>> X_small.shape
     (500, 20)
@@ -234,30 +240,7 @@ class REDUCRSelector(DecisionClassifier):
         self : REDUCRSelector
             The fitted selector.
         """
-        X, y, found = self._read(X, y, subgroups)
-        run = self._start(X, distinct(y), found)
-        given = _read_holdout(run.priorities, X_val, y_val, subgroups_val)
-        X, given = self._open(run, X, given)
-        data = TrainingSet(X, y, found.codes)
-        candidates = run.split(data, given, is_stream=False)
-        n_keep = max(share_of(len(y), self.fraction), len(self.classes_))
-
-        if is_net := run.model.selects_in_training:
-            kept = run.select_in_training(
-                data, candidates, n_keep, self.fraction, self.rule == "auto"
-            )
-        else:
-            kept = run.select(data, candidates, n_keep)
-        # One pass of `partial_fit` is enough to steer by, but seldom a finished model.
-        is_unfinished = self.rule == "auto" and run.model.is_incremental and not is_net
-        if is_unfinished or not run.model.is_fitted or self._balancing().is_reweighted:
-            run.model = run.fresh_model()
-            if self._balancing().is_reweighted:
-                self._balancing().fit_model(run.model, data.take(kept))
-            else:
-                run.model.fit(data.take(kept))
-        is_crowded = given is None and self.fraction > _MAX_FRACTION_WITH_HOLDOUT
-        return self._finish(run, kept, data.take(kept) if is_crowded else None)
+        return self._fit(X, y, subgroups, (X_val, y_val, subgroups_val), is_sampler=False)
 
     @available_if(lambda self: hasattr(self._template(), "partial_fit"))
     def partial_fit(
@@ -300,9 +283,9 @@ class REDUCRSelector(DecisionClassifier):
         X, y, found = self._read(X, y, subgroups)
         if not hasattr(self, "estimator_"):
             known = distinct(y if classes is None else np.asarray(classes))
-            self._stream_ = self._start(X, known, found)
+            self._stream_ = self._start(X, known, found).run_in_batches()
         elif not hasattr(self, "_stream_"):  # go on from `fit`, which keeps no rows
-            self._stream_ = self._make_run(X, self.classes_, found)
+            self._stream_ = self._plan(X, self.classes_, found).run_in_batches()
             self._stream_.model = self.decision_.model
         self._check_columns(X, reset=False)
         run = self._stream_
@@ -312,13 +295,15 @@ class REDUCRSelector(DecisionClassifier):
             )
         data = run.priorities.encode(X, y, found, "The chunk")
         given = _read_holdout(run.priorities, X_val, y_val, subgroups_val)
-        candidates = run.split(data, given, is_stream=True)
-        return self._finish(run, run.select_from_chunk(data, candidates, self.fraction))
+        run.balancing = self._balancing()  # `set_params` may have changed it
+        return self._finish(run, *run.partial_fit(data, given, self.fraction))
 
     def fit_resample(self, X: Rows, y: Any, *, subgroups: Any = None) -> tuple[Any, Any]:
-        """Return the rows that `fit` keeps, as an imbalanced-learn sampler does.
+        """Select rows and return them, as an imbalanced-learn sampler does.
 
-        A model fitted on them no longer predicts the real class rates.
+        No weights go with them, so the default rule keeps rows that suit a plain fit,
+        which differ from those of `fit`. A model fitted on them no longer predicts the
+        real class rates.
 
         Parameters
         ----------
@@ -330,7 +315,7 @@ class REDUCRSelector(DecisionClassifier):
         X_kept, y_kept
             In the same kinds of container.
         """
-        kept = self.fit(X, y, subgroups=subgroups).sample_indices_
+        kept = self._fit(X, y, subgroups, (None,) * 3, is_sampler=True).sample_indices_
         return take_rows(as_rows(X), kept), take_rows(as_rows(y), kept)
 
     def _read(self, X: Rows, y: Any, subgroups: Any) -> tuple[Any, np.ndarray, Subgroups]:
@@ -342,100 +327,37 @@ class REDUCRSelector(DecisionClassifier):
     def _balancing(self) -> Balancing:
         return Balancing(self.balance, self.objective)
 
-    def _start(self, X: Rows, classes: np.ndarray, subgroups: Subgroups) -> SelectionRun:
+    def _fit(
+        self, X: Rows, y: Any, subgroups: Any, val: tuple[Any, ...], *, is_sampler: bool
+    ) -> Self:
+        X, y, found = self._read(X, y, subgroups)
+        plan = self._start(X, distinct(y), found)
+        run = plan.run_for_fit(is_sampler=is_sampler)
+        X, given = plan.open_pool(run, X, _read_holdout(plan.priorities, *val))
+        n_keep = max(share_of(len(y), self.fraction), len(self.classes_))
+        return self._finish(run, *run.fit(TrainingSet(X, y, found.codes), given, n_keep))
+
+    def _start(self, X: Rows, classes: np.ndarray, subgroups: Subgroups) -> Plan:
         if len(classes) < 2:
             raise ValueError(
                 "y has only one class, and a classifier needs two. In a stream, pass "
                 "`classes` to the first partial_fit."
             )
-        run = self._make_run(X, classes, subgroups)
+        plan = self._plan(X, classes, subgroups)
         self._start_fit(X)
         self.classes_ = classes
-        return run
+        return plan
 
-    def _open(
-        self, run: SelectionRun, X: Rows, given: TrainingSet | None
-    ) -> tuple[Rows, TrainingSet | None]:
-        """Fit the label-free steps on X, and read it and `X_val` once for all models."""
-        if self.reference_estimator is None:
-            X = run.model.fit_on_pool(X, self.pool_steps)
-            if run.reference is not None:
-                run.reference.template = run.model.fresh(0, self.classes_)
-            return X, given and replace(given, X=run.model.open_pool(given.X))
-        X = run.model.preprocessing.fit_on_pool(X, self.pool_steps)
-        if run.reference is not None:
-            n_steps = "auto" if self.pool_steps else 0
-            X = run.reference.template.preprocessing.fit_on_pool(X, n_steps)
-        return X, given
-
-    def _make_run(self, X: Rows, classes: np.ndarray, subgroups: Subgroups) -> SelectionRun:
-        rng = np.random.default_rng(draw_seed(self.random_state))
-        model = reference = adapt(self._template(X), draw_seed(rng), classes)
-        if self.reference_estimator is not None:
-            reference = adapt(self.reference_estimator, draw_seed(rng), classes)
-        for part in model, reference:
-            _check_model(part, classes)
-        self._balancing().check(model, subgroups)
-        self._balancing().check_classes(classes)
-
-        priorities = Priorities(classes, self.superclasses, subgroups)
-        rule, judge = self._make_rule(model, reference.fresh(0, classes), priorities)
-        holdout = Holdout(priorities.cells, self.holdout, 1 - self.fraction)
-        return SelectionRun(model, rule, judge, priorities, holdout, rng, self.verbose)
-
-    def _make_rule(
-        self, model: ClassifierAdapter, reference: ClassifierAdapter, priorities: Priorities
-    ) -> tuple[rules.Rule, Reference | None]:
-        """Return the rule, and the reference whose losses it reads."""
-        n_groups, shared = len(priorities), (reference, priorities, self.n_jobs)
-        if self.rule == "reducr" or (self.rule == "auto" and model.selects_in_training):
-            is_shifted = self._shifts_experts(reference, priorities)
-            experts = (ShiftedExperts if is_shifted else FittedExperts)(*shared, self.gamma)
-            return rules.Reducr(n_groups, len(priorities.classes), self.eta), experts
-        if self.rule == "auto":
-            return rules.Quota(n_groups, self.eta), BalancedReference(*shared)
-        if self.rule == "rho_loss":
-            return rules.RhoLoss(n_groups), Reference(*shared)
-        plain = {
-            "train_loss": rules.TrainLoss,
-            "balanced": rules.Balanced,
-            "uniform": rules.Rule,
-        }
-        return plain[self.rule](n_groups), None
-
-    def _shifts_experts(self, reference: ClassifierAdapter, priorities: Priorities) -> bool:
-        has_subgroups = len(priorities.subgroups.names) > 1
-        must_shift = self.experts == "shifted" or reference.is_frozen
-        if must_shift and (has_subgroups or self.experts == "fitted"):
-            raise ValueError(
-                "Subgroups and experts='fitted' need a reference model for each group, so "
-                "the reference can be neither shifted nor a FrozenEstimator."
-            )
-        return must_shift or (self.experts == self.rule == "auto" and not has_subgroups)
+    def _plan(self, X: Rows, classes: np.ndarray, subgroups: Subgroups) -> Plan:
+        return Plan(self, self._template(X), self._balancing(), classes, subgroups)
 
     def _finish(
-        self, run: SelectionRun, kept: np.ndarray, trained: TrainingSet | None = None
+        self, run: Run, kept: np.ndarray, weights: np.ndarray, decision: Decision
     ) -> Self:
-        self._set_decision(run.decide(self._balancing(), trained))
-        self.sample_indices_, self.history_ = kept, run.history
+        self._set_decision(decision)
+        self.sample_indices_, self.sample_weight_ = kept, weights
+        self.history_ = run.history.rows
         return self
-
-
-def _check_model(model: ClassifierAdapter, classes: np.ndarray) -> None:
-    check_model(model)
-    if not model.has_scores:
-        raise ValueError(
-            f"Selection needs predict_proba or decision_function, which {model.name} lacks."
-        )
-    if model.selects_in_training and model.preprocessing.resamples:
-        raise ValueError(
-            "A net selects its own batches, so its Pipeline can have no sampler."
-        )
-    if model.is_frozen and not np.isin(model.classes, classes).all():
-        raise ValueError(
-            f"The frozen {model.name} has the classes {model.classes.tolist()}, but y "
-            f"has {classes.tolist()}."
-        )
 
 
 def _read_holdout(
