@@ -12,7 +12,7 @@ _AUTO_SHARE = 0.25
 _MAX_ROWS = 10_000
 #: Enough to measure a recall to within two points.
 _ENOUGH_PER_CELL = 750
-#: What a cell gives up of rows that the model would otherwise train on.
+#: Half the usual share, for a cell whose rows the model would otherwise train on.
 _LEAN_SHARE = 0.125
 #: With fewer rows, a recall near 80% has a standard error of over four points.
 _MIN_PER_CELL = 100

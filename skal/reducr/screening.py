@@ -14,10 +14,11 @@ from skal.reducr.priorities import Priorities
 # The calibration, the groups' priorities and the rate of wrong labels are read from so
 # many rows, or from fewer if their probabilities would be over so many numbers.
 _SAMPLE_ROWS, _SAMPLE_CELLS = 20_000, 2**20
-# On the benchmark tables, the groups' recalls are near level after so many steps. The
-# decay bounds the lift of a group that no lift helps.
+# In so many steps, a lasting gap of ten points in recall earns a lift of 1.7 logits. The
+# decay slows the lift of a group that no lift helps.
 _LEVELLING_STEPS, _DECAY = 20, 0.02
 #: The share of all (row, class) pairs, the least likely, where a label counts as wrong.
+#: With two classes, that is the half of the rows of which the reference is surest.
 _UNLIKELY = 0.25
 #: The reference errs too, so a row that it disbelieves keeps a chance.
 _MIN_TRUST = 0.02

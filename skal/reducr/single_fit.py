@@ -38,9 +38,10 @@ _EASY_CHANCE_OF_MANY = 0.1
 _LIFT_POWER = 0.5
 #: A linear model is pulled by rows far on the wrong side, so they count agreement ** this.
 _AGREEMENT_POWER = 0.25
-#: Each reference trains on half as many rows as are kept, within these bounds.
+#: Each reference trains on half as many rows as are kept, within these bounds. On the
+#: tables, more than the first changed nothing; at the second, a fit takes about 0.2 s.
 _REFERENCE_ROWS = 2000, 16_000
-#: As for bought labels: more folds cost more fits, and tuned no better.
+#: As for bought labels, in `skal.decision.held_out`.
 _N_FOLDS = 3
 
 
