@@ -8,23 +8,20 @@ import numpy as np
 import pandas as pd
 from imblearn import FunctionSampler
 from imblearn.pipeline import make_pipeline
-from imblearn.under_sampling import RandomUnderSampler
-from sklearn.datasets import make_classification
-from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, SGDClassifier
-from sklearn.metrics import roc_auc_score
 
-from benchmarks.datasets import TABLES, Split, load_table
+from benchmarks.datasets import TABLES, load_table
 from benchmarks.report import accuracies, make_parser, print_table, run_all, timed
 from skal import REDUCRSelector
 
 MODEL = LogisticRegression(max_iter=200)
+ALL_ROWS = LogisticRegression(max_iter=200, class_weight="balanced")
 
 
-def load(args, name, seed):
+def load(args, name, seed, max_pool=20_000):
     warnings.simplefilter("ignore", ConvergenceWarning)
-    split = load_table(args.data, name, seed, max_pool=20_000)
+    split = load_table(args.data, name, seed, max_pool)
     return replace(split, subgroups=None, subgroups_test=None)
 
 
@@ -53,29 +50,34 @@ def balanced_tenth(X, y, seed):
     return X[rows], y[rows]
 
 
-def methods(seed, rules=("train_loss",), model=MODEL):
+def methods(seed, rules=("train_loss",)):
     return {
         **{
-            rule: REDUCRSelector(model, rule=rule, balance=None, random_state=seed)
+            rule: REDUCRSelector(MODEL, rule=rule, balance=None, random_state=seed)
             for rule in rules
         },
         "class-balanced sampling": make_pipeline(
-            FunctionSampler(func=balanced_tenth, kw_args={"seed": seed}), model
+            FunctionSampler(func=balanced_tenth, kw_args={"seed": seed}), MODEL
         ),
         "fit_resample, plain fit": make_pipeline(
-            REDUCRSelector(model, random_state=seed), model
+            REDUCRSelector(MODEL, random_state=seed), MODEL
         ),
-        "default": REDUCRSelector(model, random_state=seed),
+        "default": REDUCRSelector(MODEL, random_state=seed),
     }
 
 
 def clean(name, seed, args):
     """The tables as they are."""
-    everything = LogisticRegression(max_iter=200, class_weight="balanced")
     rules = ("uniform", "balanced", "train_loss", "rho_loss", "reducr")
     tuned = REDUCRSelector(MODEL, rule="balanced", random_state=seed)
-    models = {"all rows, reweighted": everything, "balanced, tuned": tuned}
+    models = {"all rows, reweighted": ALL_ROWS, "balanced, tuned": tuned}
     return score(name, {**models, **methods(seed, rules)}, load(args, name, seed))
+
+
+def small(name, seed, args):
+    """The tables cut to 4,000 rows."""
+    models = {"all rows, reweighted": ALL_ROWS, "default": methods(seed)["default"]}
+    return score(name, models, load(args, name, seed, max_pool=4000))
 
 
 def flip(y, rng):
@@ -119,23 +121,6 @@ def shifted_val(name, seed, args):
     return with_validation(name, seed, rest, split.X[:cut] + shift, split.y[:cut])
 
 
-def boosting(name, seed, args):
-    """Boosting on 300,000 generated rows with a 2% class."""
-    X, y = make_classification(
-        400_000, 30, n_informative=15, n_clusters_per_class=8, weights=[0.98], flip_y=0,
-        random_state=seed,
-    )  # fmt: skip
-    split = Split(X[:300_000], y[:300_000], None, X[300_000:], y[300_000:], None)
-    model = HistGradientBoostingClassifier(random_state=seed)
-    models = {"undersampled": make_pipeline(RandomUnderSampler(random_state=seed), model)}
-    rows = []
-    for method, candidate in {**models, **methods(seed, (), model)}.items():
-        (row,) = score(name, {method: candidate}, split)
-        auc = roc_auc_score(split.y_test, candidate.predict_proba(split.X_test)[:, 1])
-        rows.append({**row, "auc x 1000": 1000 * auc})
-    return rows
-
-
 def stream():
     """Peak memory in each tenth of a stream of 5,000,000 rows."""
     rng, peaks = np.random.default_rng(0), []
@@ -151,8 +136,7 @@ def stream():
 
 
 ROWS = {
-    f.__name__: f
-    for f in (clean, noisy, noisy_with_clean_val, shifted_val, boosting, stream)
+    f.__name__: f for f in (clean, small, noisy, noisy_with_clean_val, shifted_val, stream)
 }
 
 if __name__ == "__main__":
@@ -164,4 +148,4 @@ if __name__ == "__main__":
         if row is stream:
             stream()
         else:
-            print_table(run_all(row, ["generated"] if row is boosting else TABLES, args))
+            print_table(run_all(row, TABLES, args))
