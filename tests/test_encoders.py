@@ -203,7 +203,7 @@ def test_it_is_a_stateless_transformer(case):
 def test_columns_of_a_frame_with_named_output(bert, vit, files):
     frame = pd.DataFrame({"note": TEXTS[:6], "photo": files}, index=list("abcdef"))
     both = make_column_transformer(
-        (TextEncoder(bert), "note"), (ImageEncoder(vit, image_size=32), ["photo"])
+        (TextEncoder(bert), ["note"]), (ImageEncoder(vit, image_size=32), ["photo"])
     )
     output = both.set_output(transform="pandas").fit_transform(frame)
     assert list(output.index) == list("abcdef")

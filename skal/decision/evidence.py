@@ -14,8 +14,6 @@ from skal.data import sum_by
 # deviations of their Gaussian priors, in logits; `benchmarks.objectives` checks coverage.
 _KNOTS = np.linspace(-7.5, 7.5, 7)
 _SHIFT, _SUBGROUP_SHIFT, _TILT, _BUMP = 2.0, 0.5, 0.5, 1.0
-#: No such curve captures all of the error: a rate's logit has this / labels more variance.
-_MISFIT = 10
 _TINY = 1e-12
 
 
@@ -127,7 +125,7 @@ class Outcome:
 
         The rate r = hits / total gets the Beta(n r + ½, n (1 − r) + ½) of n real labels,
         for the n that matches its variance. That has a part from the calibration, by the
-        delta method, and a part from the sample's size.
+        delta method, and parts from the number of rows and of labels.
         """
 
         def of_class(by_subgroup: np.ndarray) -> np.ndarray:
@@ -160,9 +158,8 @@ class Outcome:
                 rate * (1 - rate) + _TINY,
                 of_class(self.label_counts[:, [label]]),
             )
-            misfit = _MISFIT / self.label_counts.sum() * spread
             # No rate is surer than its class's labels allow.
-            n = 1 / (variance / spread + misfit + 1 / total + 1 / (n_labels + 1))
+            n = 1 / (variance / spread + 1 / total + 1 / (n_labels + 1))
         n, rate = n[..., 0], rate[..., 0]
         return betaincinv(n * rate + 0.5, n * (1 - rate) + 0.5, quantile)
 

@@ -59,9 +59,9 @@ def default_estimator(X: Rows = None) -> Estimator:
             "ImageEncoder is in skal.encoders."
         )
     if any(isinstance(value, str) for value in values):
-        return make_pipeline(
-            *map(_keep_plain_output, _encode_text()), plain.set_params(C=_TEXT_C)
-        )
+        column = [_cast("object"), FunctionTransformer(np.expand_dims, kw_args={"axis": 1})]
+        steps = map(_keep_plain_output, [*column, *_encode_text()])
+        return make_pipeline(*steps, plain.set_params(C=_TEXT_C))
     return plain
 
 
@@ -80,7 +80,10 @@ def _encode_frame(frame: Any) -> Estimator:
     is_plain = (c.dtype.is_numeric() or c.dtype == nw.Boolean for c in columns)
     if all(is_plain) and not any(pd.isna(column.to_numpy()).any() for column in columns):
         return None
-    has_names = all(isinstance(name, str) for name in frame.columns)
+    # scikit-learn 1.6 finds the columns of other frames by position only.
+    has_names = frame.implementation.is_pandas() and all(
+        isinstance(name, str) for name in frame.columns
+    )
     keys: dict[str, list[Any]] = {}
     for place, column in enumerate(columns):
         keys.setdefault(_kind(column), []).append(column.name if has_names else place)
@@ -92,8 +95,8 @@ def _encode_frame(frame: Any) -> Estimator:
     )
     shared = {
         "numbers": numbers,
-        "objects": make_pipeline(*_fill_gaps(np.nan), clone(numbers)),
-        "categories": make_pipeline(*_fill_gaps(""), _cast(str), one_hot),
+        "objects": make_pipeline(*_as_strings(), _as_frame("Float64"), clone(numbers)),
+        "categories": make_pipeline(*_as_strings(), _cast("str"), one_hot),
         # As floats, or 1 would turn into "1.0" beside a gap.
         "codes": make_pipeline(_cast("float64"), clone(one_hot)),
         "durations": make_pipeline(*_as_seconds("timedelta64[s]"), StandardScaler()),
@@ -101,7 +104,7 @@ def _encode_frame(frame: Any) -> Estimator:
     parts = [(kind, shared[kind], keys[kind]) for kind in shared if kind in keys]
     for kind, encode in ("date", _encode_date), ("text", _encode_text):
         parts += [
-            (f"{kind}{i}", make_pipeline(*encode()), key)
+            (f"{kind}{i}", make_pipeline(*encode()), [key])
             for i, key in enumerate(keys.get(kind, []))
         ]
     encoder = ColumnTransformer([], sparse_threshold=float("text" in keys))
@@ -155,9 +158,7 @@ def _kind_of_strings(values: pd.Series, name: Any) -> str | None:
 
 def _encode_text() -> list[Estimator]:
     return [
-        _cast(object),
-        FunctionTransformer(np.expand_dims, kw_args={"axis": 1}),
-        *_fill_gaps("")[1:],
+        *_as_strings(),
         FunctionTransformer(np.ravel),
         _cast("T"),
         TfidfVectorizer(sublinear_tf=True, token_pattern=r"\w+"),
@@ -175,8 +176,9 @@ def _encode_date() -> list[Estimator]:
     options = {"utc": True, "format": "ISO8601", "errors": "coerce"}
     return [
         _cast(None),
+        FunctionTransformer(np.ravel),
         FunctionTransformer(pd.to_datetime, kw_args=options),
-        FunctionTransformer(pd.DatetimeIndex.tz_convert, kw_args={"tz": None}),
+        _cast("datetime64[s]"),
         FunctionTransformer(np.expand_dims, kw_args={"axis": 1}),
         *_as_seconds("datetime64[s]"),
         make_union(StandardScaler(), *cycles).set_output(transform="default"),
@@ -191,15 +193,13 @@ def _as_seconds(dtype: str) -> list[Estimator]:
     return [_cast(dtype), _cast("float64"), fill]
 
 
-def _fill_gaps(value: Any) -> list[Estimator]:
-    """Return steps that give None, NaN and NA one value, whatever else is in the batch."""
-    fill = SimpleImputer(
-        missing_values=pd.NA,
-        strategy="constant",
-        fill_value=value,
-        keep_empty_features=True,
-    )
-    return [_cast(object), fill]
+def _as_strings() -> list[Estimator]:
+    """Return steps that make None, NaN and NA one value, whatever else is in the batch."""
+    return [_cast("object"), _as_frame("string")]
+
+
+def _as_frame(dtype: str) -> Estimator:
+    return FunctionTransformer(pd.DataFrame, kw_args={"dtype": dtype})
 
 
 def _cast(dtype: Any) -> Estimator:
