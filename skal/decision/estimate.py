@@ -62,14 +62,15 @@ def estimate_pool_proba(
     blend = _Blend(calibration.logits(survey.scores), survey.subgroups, held)
     features = None if model.is_costly else model.embed_if_numeric(survey.X)
     by_forest = by_neighbors = False
-    if features is not None and features.shape[1] <= WIDE_COLUMNS:
+    if is_table := features is not None and features.shape[1] <= WIDE_COLUMNS:
         by_forest = blend.add(
             _forest_logits(features, held.codes, len(held.classes), draw_seed(rng))
         )
     if features is not None and may_spread and survey.is_mostly_unlabeled and not by_forest:
         by_neighbors = blend.add(spread_logits(features, survey, calibration, held, rng))
-    # Smoothing evens out the folds' noise, and a frozen model has none.
-    is_flat = may_sharpen and not (model.is_frozen or by_neighbors)
+    # Smoothing evens out the folds' noise, a frozen model has none, and on embeddings
+    # the correction harms the worst group.
+    is_flat = may_sharpen and is_table and not (model.is_frozen or by_neighbors)
     proba = softmax(blend.sharpened() if is_flat else blend.logits, axis=1)
     return Estimate(proba, by_forest, by_neighbors)
 

@@ -32,7 +32,7 @@ class Trait(NamedTuple):
 
     @property
     def is_rough(self) -> bool:
-        """Whether the sides overlap, so that the rows between them form a third band."""
+        """Whether the sides overlap, so that each is cut again at its centre."""
         return len(self.cuts) > 1
 
     def bands(self, points: Any) -> np.ndarray:
@@ -57,8 +57,8 @@ def find_trait(points: Any, pca: PCA, logits: np.ndarray) -> Trait | None:
             continue
         explained = np.square(sides @ logits).sum() / (share * (1 - share))
         if explained > most:
-            centres = np.array([places[~sides].mean(), places[sides].mean()])
-            cuts = np.array([cut]) if gap >= _CLEAR_GAP else (centres + cut) / 2
+            halves = [places[~sides].mean(), cut, places[sides].mean()]
+            cuts = np.array([cut] if gap >= _CLEAR_GAP else halves)
             best, most = Trait(direction, cuts), explained
     return best
 
