@@ -5,6 +5,7 @@ it is the paper's ResNet-50, which needs a GPU.
 """
 
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -49,6 +50,22 @@ def setting(args):
     return split, learner.set_params(n_initial=first, batch_size=batch)
 
 
+def compare_on(learners, split, args):
+    """Compare, and add the share of the labels in groups smaller than the average one."""
+    result = compare(
+        learners, **vars(split), n_repeats=args.seeds, n_jobs=args.jobs, random_state=0
+    )
+    titles = pd.Series(split.y).astype(str)
+    if split.subgroups is not None:
+        titles += ", " + pd.Series(split.subgroups).astype(str)
+    sizes = titles.value_counts()
+    rare = result.groups[result.groups.group.isin(sizes.index[sizes < sizes.mean()])]
+    shares = (
+        rare.groupby(["learner", "repeat", "n_labels"]).share.sum().rename("rare_share")
+    )
+    return replace(result, curves=result.curves.join(shares, on=shares.index.names))
+
+
 def curves(args):
     """Accuracy and minority share against labels."""
     split, learner = setting(args)
@@ -68,15 +85,13 @@ def curves(args):
     learners = {
         name: clone(learner).set_params(**settings) for name, settings in variants.items()
     }
-    result = compare(
-        learners, **vars(split), n_repeats=args.seeds, n_jobs=args.jobs, random_state=0
-    )
+    result = compare_on(learners, split, args)
     print(result.summary().round(3).to_string())
     import matplotlib.pyplot as plt
 
     figure, axes = plt.subplots(1, 3, figsize=(15, 4.5), layout="constrained")
     for metric, ax in zip(
-        ("worst_group_accuracy", "accuracy", "minority_share"), axes, strict=True
+        ("worst_group_accuracy", "accuracy", "rare_share"), axes, strict=True
     ):
         result.plot(metric, ax=ax)
     Path("build").mkdir(exist_ok=True)
@@ -118,10 +133,8 @@ def query_weight(args):
 
             settings = {"estimator__criterion__weight": torch.tensor(weights).float()}
         learners[f"weight {weight}"] = clone(learner).set_params(**settings)
-    result = compare(
-        learners, **vars(split), n_repeats=args.seeds, n_jobs=args.jobs, random_state=0
-    )
-    print(result.summary()[["minority_share", "worst_group_accuracy", "accuracy"]].round(3))
+    result = compare_on(learners, split, args)
+    print(result.summary()[["rare_share", "worst_group_accuracy", "accuracy"]].round(3))
 
 
 def gaussians(args):

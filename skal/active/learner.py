@@ -127,7 +127,7 @@ class ActiveLearner(DecisionClassifier):
         "campaign" for the result of `Campaign.fit`.
     n_features_in_ : int
         The number of columns of X, if it has columns.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if all are strings.
 
     See Also

@@ -11,6 +11,7 @@ from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.tree import DecisionTreeClassifier
 
 from skal.data import Rows, Subgroups, count_rows, draw_seed, take_rows
 from skal.data.distances import column_scales, dense_if_narrow
@@ -22,6 +23,8 @@ _SAMPLE_ROWS, _MAX_DIRECTIONS = 8192, 256
 _BROAD_DIRECTIONS, _N_CLUSTERS = 8, 4
 #: A direction of which the model's logits explain more than this follows the class.
 _MAX_FOLLOWING = 0.25
+#: Guessed subgroups that are right this often count as the real ones.
+_MIN_AGREEMENT = 0.95
 
 
 def infer_subgroups(
@@ -43,26 +46,50 @@ def infer_subgroups(
     def apply(assign: Callable[[Any], np.ndarray]) -> np.ndarray:
         return model.map(lambda rows: assign(scaled(model.embed(rows))), X)
 
+    points, seed = scaled(points), draw_seed(rng)
+    n_directions = min(_MAX_DIRECTIONS, min(points.shape) - sparse.issparse(points))
+    pca = PCA(n_directions, random_state=seed).fit(points)
     if is_known.any():
         known = _sample(np.flatnonzero(is_known), rng)
         codes = given.codes[known]
-        guesser = LogisticRegression(max_iter=1000) if np.ptp(codes) else DummyClassifier()
-        guesser.fit(scaled(model.embed(take_rows(X, known))), codes)
-        return _completed(given, guesser.classes_, apply(guesser.predict_proba)), False
+        guess, is_rough = _fit_guesser(
+            scaled(model.embed(take_rows(X, known))), codes, points, pca
+        )
+        return _completed(given, np.unique(codes), apply(guess)), is_rough
 
     if model.has_scores:
         logits = model.as_logits(model.scores(sample) + 1e-3 * model.has_proba)
     else:
         logits = (model.predict(sample)[:, None] == model.classes).astype(float)
     logits -= logits.mean(axis=1, keepdims=True)
-    points, seed = scaled(points), draw_seed(rng)
-    n_directions = min(_MAX_DIRECTIONS, min(points.shape) - sparse.issparse(points))
-    pca = PCA(n_directions, random_state=seed).fit(points)
     trait = find_trait(points, pca, logits)
     assign = _cluster(points, pca, logits, seed) if trait is None else trait.bands
     found, codes = np.unique(apply(assign), return_inverse=True)
     is_rough = len(found) > 1 if trait is None else trait.is_rough
     return Subgroups(codes, list(range(len(found)))), is_rough
+
+
+def _fit_guesser(
+    annotated: Any, codes: np.ndarray, pool: Any, pca: PCA
+) -> tuple[Callable[[Any], np.ndarray], bool]:
+    """Return a function from points to each subgroup's probability, and if it is rough."""
+    if not np.ptp(codes):
+        return DummyClassifier().fit(annotated, codes).predict_proba, False
+    guesser = LogisticRegression(max_iter=1000).fit(annotated, codes)
+    # A few rows confuse a subgroup with the class that it goes with. A gap in the pool that
+    # matches them does not.
+    trait = find_trait(
+        pool, pca, guesser.decision_function(pool).reshape(pool.shape[0], -1)
+    )
+    if trait is not None and not trait.is_rough:
+        by_side = DecisionTreeClassifier().fit(
+            sides := trait.bands(annotated)[:, None], codes
+        )
+        if by_side.score(sides, codes) >= _MIN_AGREEMENT:
+            return lambda points: by_side.predict_proba(trait.bands(points)[:, None]), False
+    return guesser.predict_proba, guesser.predict_proba(pool).max(
+        axis=1
+    ).mean() < _MIN_AGREEMENT
 
 
 def _completed(given: Subgroups, complete: np.ndarray, proba: np.ndarray) -> Subgroups:

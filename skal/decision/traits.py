@@ -79,7 +79,7 @@ def _gap_directions(points: Any, pca: PCA, logits: np.ndarray) -> list[np.ndarra
     seeds = np.linalg.svd(white.T @ logits, full_matrices=False)[0].T
     found = []
     for direction in [
-        *seeds[: min(_N_SEEDS, logits.shape[1] - 1)],
+        *seeds[: min(_N_SEEDS, max(1, logits.shape[1] - 1))],
         *np.eye(len(variances))[:_N_SEEDS],
     ]:
         for _ in range(_PURSUIT_STEPS):  # two-means: cut, then join the sides' centres

@@ -120,7 +120,7 @@ class REDUCRSelector(DecisionClassifier):
         skipped, and why. The holdout's figures are NaN in rounds that had no model.
     n_features_in_ : int
         The number of columns of X, if it has columns.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if all are strings.
 
     See Also
