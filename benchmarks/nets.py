@@ -154,7 +154,7 @@ def choosing(split):
     net = ResNetClassifier(flip=True, weights=None if GPU else PRETRAINED, frozen=not GPU)
     images = net.open_images(split.X)[0]  # shared, so that a frozen net embeds them once
     clone(net).set_params(max_epochs=1).fit(images, split.y)
-    for strategy in STRATEGIES:
+    for strategy in filter("bald".__ne__, STRATEGIES):  # BALD needs dropout
         learner = ActiveLearner(net, strategy, 6000, n_initial=1000, batch_size=500)
         learner.set_params(balance=None, random_state=0)
         with (

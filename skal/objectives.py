@@ -97,8 +97,8 @@ class WorstGroup(Objective):
     ----------
     accuracy_weight : float, default=1.1
         What a point of the average is worth, in points of the worst recall. With 0, all
-        groups are levelled, whatever it costs. The default keeps the average within
-        about a point of a class-weighted fit's on the benchmark tables.
+        groups are levelled, whatever it costs. The default keeps the average at
+        about that of a class-weighted fit on the benchmark tables.
     average : {"accuracy", "recall"}, default="accuracy"
         Whether that average is over the rows, or over the groups.
 

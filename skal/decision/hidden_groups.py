@@ -78,18 +78,15 @@ def _fit_guesser(
     guesser = LogisticRegression(max_iter=1000).fit(annotated, codes)
     # A few rows confuse a subgroup with the class that it goes with. A gap in the pool that
     # matches them does not.
-    trait = find_trait(
-        pool, pca, guesser.decision_function(pool).reshape(pool.shape[0], -1)
-    )
+    logits = guesser.decision_function(pool).reshape(pool.shape[0], -1)
+    trait = find_trait(pool, pca, logits)
     if trait is not None and not trait.is_rough:
-        by_side = DecisionTreeClassifier().fit(
-            sides := trait.bands(annotated)[:, None], codes
-        )
+        sides = trait.bands(annotated)[:, None]
+        by_side = DecisionTreeClassifier().fit(sides, codes)
         if by_side.score(sides, codes) >= _MIN_AGREEMENT:
             return lambda points: by_side.predict_proba(trait.bands(points)[:, None]), False
-    return guesser.predict_proba, guesser.predict_proba(pool).max(
-        axis=1
-    ).mean() < _MIN_AGREEMENT
+    confidence = guesser.predict_proba(pool).max(axis=1).mean()
+    return guesser.predict_proba, confidence < _MIN_AGREEMENT
 
 
 def _completed(given: Subgroups, complete: np.ndarray, proba: np.ndarray) -> Subgroups:
