@@ -3,7 +3,7 @@
 from typing import Any
 
 
-def axes(ax: Any) -> Any:
+def axes(ax: Any, size: tuple[float, float] | None = None) -> Any:
     """Return the given axes, or those of a new figure."""
     if ax is not None:
         return ax
@@ -11,4 +11,4 @@ def axes(ax: Any) -> Any:
         import matplotlib.pyplot as plt
     except ImportError as error:
         raise ImportError("Plots need matplotlib: install skal's `plot` extra.") from error
-    return plt.subplots(layout="constrained")[1]
+    return plt.subplots(figsize=size, layout="constrained")[1]

@@ -5,6 +5,7 @@ from imblearn.over_sampling import SMOTE
 from imblearn.pipeline import make_pipeline as make_sampling_pipeline
 from matplotlib.figure import Figure
 from scipy.stats import ttest_rel
+from sklearn.datasets import make_classification
 from sklearn.feature_selection import SelectKBest
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, GroupKFold
@@ -83,6 +84,60 @@ def test_plots_draw_on_the_given_axes(result, plot, n_artists):
     display.figure_.draw_without_rendering()
     assert display.ax_ is ax
     assert len(display.artists_) == len(display.bands_) == n_artists
+
+
+@pytest.fixture(scope="module")
+def crowded():
+    """Twelve classes, and two repeats so unlike that two standard errors leave [0, 1]."""
+    X, y = make_classification(
+        900, n_informative=8, n_classes=12, n_clusters_per_class=1, random_state=0
+    )
+    learners = {"active": active(budget=36, batch_size=12), "selector": REDUCRSelector()}
+    return compare(learners, X, y, n_repeats=2, verbose=0, random_state=0)
+
+
+@pytest.mark.parametrize("plot", ["plot", "plot_labels", "plot_groups", "plot_weights"])
+def test_rates_are_drawn_between_0_and_1_and_beside_the_legend(crowded, plot):
+    display = getattr(crowded, plot)(ax=Figure(layout="constrained").subplots())
+    ax = display.ax_
+    display.figure_.draw_without_rendering()
+    assert 0 <= ax.get_ylim()[0] < ax.get_ylim()[1] <= 1
+    assert ax.dataLim.y0 >= 0
+    assert ax.dataLim.y1 <= 1
+    assert not ax.get_legend().get_window_extent().overlaps(ax.get_window_extent())
+
+
+def test_a_score_that_is_no_rate_is_not_clipped():
+    losses = run({"skal": active()}, scoring="neg_log_loss")
+    assert losses.plot("neg_log_loss", ax=Figure().subplots()).ax_.get_ylim()[0] < 0
+
+
+def test_of_many_groups_the_extremes_are_named(crowded):
+    last = crowded.groups.query("learner == 'active' and n_labels == 36")
+    shares = last.groupby("group").share.mean()
+    display = crowded.plot_labels(max_groups=4, ax=Figure().subplots())
+    named = shares[list(display.artists_)].tolist()
+    assert named == [*shares.nlargest(2), *shares.nsmallest(2)[::-1]]
+    assert display.ax_.get_legend().get_texts()[-1].get_text() == "8 more"
+
+    lines = crowded.plot_labels(max_groups=12, ax=Figure().subplots()).artists_.values()
+    assert len({(line.get_color(), line.get_linestyle()) for line in lines}) == 12
+
+
+def test_of_many_groups_the_weakest_get_bars(crowded):
+    display = crowded.plot_groups(max_groups=3, ax=Figure().subplots())
+    heights = np.mean([bars.datavalues for bars in display.artists_.values()], axis=0)
+    last = crowded.groups.query("learner == 'selector' or n_labels == 36")
+    assert heights == pytest.approx(last.groupby("group").accuracy.mean().nsmallest(3))
+    assert display.ax_.get_title() == "The 3 weakest of 12 groups"
+
+
+def test_a_selector_is_not_shown_as_saving_labels(crowded):
+    ax = crowded.plot(ax=Figure().subplots()).ax_
+    assert ax.get_xlabel() == "Training rows"
+    assert ax.get_legend().get_texts()[1].get_text() == "selector (reads all labels)"
+    ax = crowded.plot_labels("selector", ax=Figure().subplots()).ax_
+    assert ax.get_ylabel() == "Share of the kept rows"
 
 
 def test_a_curve_is_one_run_and_ends_on_what_fit_gives():

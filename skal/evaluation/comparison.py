@@ -24,7 +24,8 @@ class Comparison:
         `worst_class_accuracy`, `worst_group_accuracy`, `worst_class_precision` (that of
         the class with the lowest recall), `minority_share` (the smallest group's
         share of the labels, as in `history_`) and any further scores. Scores
-        are NaN where a class had too few labels for the estimator.
+        are NaN where a class had too few labels for the estimator. A `REDUCRSelector`
+        reads all labels, so its `n_labels` is the number of rows that it kept.
     groups : DataFrame
         For each of those rows and each `group`: its `share` of the labels and its
         test `accuracy`.
@@ -100,31 +101,69 @@ class Comparison:
     ) -> ComparisonDisplay:
         """Plot each learner's mean curve, with a band of two standard errors."""
         self._curve(self.curves.learner[0], metric)
-        return plots.lines(self.curves, "n_labels", metric, "learner", ax)
+        names = {
+            name: f"{name} (reads all labels)" if name in self._selectors else str(name)
+            for name in self.curves.learner.unique()
+        }
+        display = plots.lines(self.curves, "n_labels", metric, "learner", names, ax)
+        display.ax_.set(
+            xlabel="Training rows" if self._selectors else "Labels",
+            ylabel=metric.replace("_", " ").capitalize(),
+        )
+        return display
 
     def plot_labels(
-        self, learner: str | None = None, *, ax: Any = None
+        self, learner: str | None = None, *, max_groups: int = 6, ax: Any = None
     ) -> ComparisonDisplay:
-        """Plot each group's share of the labels of one learner; None is the first."""
-        name = self._checked(learner, self.groups)
-        return plots.lines(
-            self.groups[self.groups.learner == name], "n_labels", "share", "group", ax, name
-        )
+        """Plot each group's share of the labels of one learner; None is the first.
 
-    def plot_groups(self, *, ax: Any = None) -> ComparisonDisplay:
-        """Plot each learner's accuracy on each group, at its last point."""
+        Of over `max_groups`, those that end on the largest and smallest shares are named.
+        A selector gets a bar for each group's share of the rows that it kept.
+        """
+        name = self._checked(learner, self.groups)
+        own = self.groups[self.groups.learner == name]
+        names = _extremes(own, "share", max_groups)
+        if name in self._selectors:
+            display = plots.bars(own, "group", "share", "learner", list(names), ax)
+            title = _title_of_part(len(names), own, "largest and smallest")
+            display.ax_.set(xlabel="Group", ylabel="Share of the kept rows", title=title)
+        else:
+            display = plots.lines(own, "n_labels", "share", "group", names, ax)
+            display.ax_.set(xlabel="Labels", ylabel="Share of the labels", title=name)
+        return display
+
+    def plot_groups(self, *, max_groups: int = 10, ax: Any = None) -> ComparisonDisplay:
+        """Plot each learner's accuracy on each group, at its last point.
+
+        Of over `max_groups`, those with the lowest mean over the learners are shown.
+        """
         last = self.groups.groupby(["learner", "repeat", "group"]).tail(1)
-        return plots.bars(last, "group", "accuracy", "learner", ax)
+        means = last.groupby("group", sort=False).accuracy.mean()
+        shown = means if len(means) <= max_groups else means.nsmallest(max_groups)
+        display = plots.bars(last, "group", "accuracy", "learner", list(shown.index), ax)
+        title = _title_of_part(len(shown), last, "weakest")
+        display.ax_.set(xlabel="Group", ylabel="Accuracy", title=title)
+        return display
 
     def plot_weights(
-        self, learner: str | None = None, *, ax: Any = None
+        self, learner: str | None = None, *, max_groups: int = 6, ax: Any = None
     ) -> ComparisonDisplay:
-        """Plot a REDUCRSelector's weights over time; None is the first."""
-        if self.weights.empty:
+        """Plot a REDUCRSelector's weights over time; None is the first.
+
+        Of over `max_groups`, those that end on the largest and smallest weights are named.
+        """
+        if not self._selectors:
             raise ValueError("Only a REDUCRSelector has weights, and none was compared.")
         name = self._checked(learner, self.weights)
         own = self.weights[self.weights.learner == name]
-        return plots.lines(own, "n_selected", "weight", "group", ax, name)
+        names = _extremes(own, "weight", max_groups)
+        display = plots.lines(own, "n_selected", "weight", "group", names, ax)
+        display.ax_.set(xlabel="Rows selected", ylabel="Weight", title=name)
+        return display
+
+    @property
+    def _selectors(self) -> set[str]:
+        return set(self.weights.get("learner", ()))
 
     def __repr__(self) -> str:
         return self.summary().round(3).to_string()
@@ -146,3 +185,17 @@ class Comparison:
 def _nearest(curve: pd.Series, size: int) -> float:
     curve = curve.dropna()
     return curve.iloc[np.abs(curve.index - size).argmin()] if len(curve) else np.nan
+
+
+def _extremes(table: pd.DataFrame, column: str, n_groups: int) -> dict[str, str]:
+    """Name the groups that end highest and lowest in a column, from the top down."""
+    last = table.groupby(["repeat", "group"]).tail(1)
+    ranked = last.groupby("group")[column].mean().sort_values(ascending=False).index
+    n_low = n_groups // 2
+    kept = ranked.delete(slice(n_groups - n_low, max(0, len(ranked) - n_low)))
+    return {group: group for group in kept}
+
+
+def _title_of_part(n_shown: int, table: pd.DataFrame, which: str) -> str:
+    n_groups = table.group.nunique()
+    return f"The {n_shown} {which} of {n_groups} groups" if n_shown < n_groups else ""

@@ -1,6 +1,8 @@
 """Draw tidy tables: a mean over the repeats, with two standard errors around it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import cycle, product
 from typing import Any
 
 import numpy as np
@@ -8,11 +10,13 @@ import pandas as pd
 
 from skal._plotting import axes
 
-_AXIS_TITLES = {
-    "n_labels": "Labels",
-    "n_selected": "Rows selected",
-    "share": "Share of the labels",
-}
+#: In inches: a slide's shape, with room for a legend beside the axes.
+_SIZE = 9, 4.5
+#: After ten colours, each comes again with other dashes or hatches.
+_COLORS = [f"C{number}" for number in range(10)]
+_DASHES, _HATCHES = ["-", "--", ":", "-."], ["", "//", "..", "xx"]
+#: Names of more characters than this, all told, do not fit side by side under the axes.
+_MAX_LEVEL_TEXT = 50
 
 
 @dataclass(frozen=True)
@@ -45,57 +49,70 @@ class ComparisonDisplay:
 
 
 def lines(
-    table: pd.DataFrame, x: str, y: str, hue: str, ax: Any, title: str = ""
+    table: pd.DataFrame, x: str, y: str, hue: str, names: Mapping[Any, str], ax: Any
 ) -> ComparisonDisplay:
-    """Draw a line for each value of `hue`; a single point gets an error bar."""
-    ax, artists, bands = axes(ax), {}, {}
-    for name, part in table.groupby(hue, sort=False):
-        mean, reach = _mean_and_reach(part.groupby(x)[y])
-        (artists[name],) = ax.plot(mean.index, mean, marker="o", markersize=3)
-        color = artists[name].get_color()
+    """Draw a line for each value of `hue`, in grey unless `names` has a name for it."""
+    ax, artists, bands = axes(ax, _SIZE), {}, {}
+    alpha = min(0.15, 0.4 / len(names))  # many bands would blend into one
+    for key, (dashes, color) in zip(names, cycle(product(_DASHES, _COLORS))):
+        mean, low, high = _mean_and_bounds(table[table[hue] == key], x, y)
+        style = {"color": color, "marker": "o", "markersize": 3 if len(mean) > 1 else 7}
+        (artists[key],) = ax.plot(mean, linestyle=dashes, label=names[key], **style)
         if len(mean) > 1:
-            bands[name] = ax.fill_between(
-                mean.index, mean - reach, mean + reach, color=color, alpha=0.15, lw=0
-            )
+            bands[key] = ax.fill_between(mean.index, low, high, fc=color, alpha=alpha)
         else:
-            bands[name] = ax.errorbar(
-                mean.index, mean, reach, fmt="o", color=color, capsize=3
-            )
-    return _finish(ax, x, y, title, artists, bands)
-
-
-def bars(table: pd.DataFrame, x: str, y: str, hue: str, ax: Any) -> ComparisonDisplay:
-    """Draw a cluster of bars for each value of `x`."""
-    ax, artists = axes(ax), {}
-    ticks, width = table[x].unique(), 0.8 / table[hue].nunique()
-    for place, (name, part) in enumerate(table.groupby(hue, sort=False)):
-        mean, reach = (
-            values.reindex(ticks) for values in _mean_and_reach(part.groupby(x)[y])
-        )
-        centers = np.arange(len(ticks)) - 0.4 + (place + 0.5) * width
-        artists[name] = ax.bar(centers, mean, width, yerr=reach)
-    ax.set_xticks(range(len(ticks)), ticks, parse_math=False)
-    if sum(map(len, ticks)) > 50:
-        ax.tick_params(axis="x", labelrotation=90)
-    ax.margins(y=0.1 * (1 + len(artists) // 2))  # room for the legend
-    return _finish(
-        ax, x, y, "", artists, {name: bar.errorbar for name, bar in artists.items()}
-    )
-
-
-def _mean_and_reach(grouped: Any) -> tuple[pd.Series, pd.Series]:
-    return grouped.mean(), 2 * grouped.sem().fillna(0)
-
-
-def _finish(
-    ax: Any, x: str, y: str, title: str, artists: Any, bands: Any
-) -> ComparisonDisplay:
-    titles = [
-        _AXIS_TITLES.get(name, name.replace("_", " ").capitalize()) for name in (x, y)
-    ]
-    ax.set(xlabel=titles[0], ylabel=titles[1])
-    ax.set_title(title, parse_math=False)
-    legend = ax.legend(artists.values(), map(str, artists), ncols=1 + len(artists) // 9)
-    for text in legend.get_texts():
-        text.set_parse_math(False)  # a "$" in a name is no formula
+            bands[key] = ax.vlines(mean.index, low, high, color=color)
+    entries = list(artists.values())
+    if len(others := table[~table[hue].isin(list(names))]):
+        means = others.pivot_table(y, x, hue)
+        label = f"{means.shape[1]} more"
+        entries += ax.plot(means, color="0.8", linewidth=0.8, zorder=0, label=label)[:1]
+    _finish(ax, table[y], entries)
     return ComparisonDisplay(ax, ax.figure, artists, bands)
+
+
+def bars(
+    table: pd.DataFrame, x: str, y: str, hue: str, ticks: list[str], ax: Any
+) -> ComparisonDisplay:
+    """Draw a cluster of bars for each of `ticks`, which are values of `x`."""
+    ax, artists, width = axes(ax, _SIZE), {}, 0.8 / table[hue].nunique()
+    styles = cycle(product(_HATCHES, _COLORS))
+    for place, (key, part) in enumerate(table.groupby(hue, sort=False)):
+        mean, low, high = (values.reindex(ticks) for values in _mean_and_bounds(part, x, y))
+        centers = np.arange(len(ticks)) - 0.4 + (place + 0.5) * width
+        hatch, color = next(styles)
+        style = {"color": color, "hatch": hatch, "error_kw": {"elinewidth": 1}}
+        errors = mean - low, high - mean
+        artists[key] = ax.bar(centers, mean, width, yerr=errors, label=key, **style)
+    is_crowded = sum(map(len, ticks)) > _MAX_LEVEL_TEXT
+    slant = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
+    ax.set_xticks(range(len(ticks)), ticks, parse_math=False, **slant)
+    _finish(ax, table[y], list(artists.values()))
+    bands = {key: cluster.errorbar for key, cluster in artists.items()}
+    return ComparisonDisplay(ax, ax.figure, artists, bands)
+
+
+def _mean_and_bounds(table: pd.DataFrame, x: str, y: str) -> list[pd.Series]:
+    grouped = table.groupby(x)[y]
+    mean, reach = grouped.mean(), 2 * grouped.sem().fillna(0)
+    ends = (0, 1) if _is_rate(table[y]) else (None, None)
+    return [mean, (mean - reach).clip(*ends), (mean + reach).clip(*ends)]
+
+
+def _is_rate(values: pd.Series) -> bool:
+    return bool(values.dropna().between(0, 1).all())
+
+
+def _finish(ax: Any, values: pd.Series, entries: list[Any]) -> None:
+    if _is_rate(values):
+        ax.set_ylim(np.clip(ax.get_ylim(), 0, 1))
+        for line in ax.lines:
+            line.set_clip_on(False)  # or half of a line at 0 or 1 would be cut off
+    ax.grid(axis="y", alpha=0.3)
+    ax.set_axisbelow(True)
+    # Given apart from their lines, names that start with "_" are shown too.
+    names = [entry.get_label() for entry in entries]
+    legend = ax.legend(entries, names, loc="upper left", bbox_to_anchor=(1, 1))
+    legend.set_frame_on(False)
+    for text in ax.title, *legend.get_texts():
+        text.set_parse_math(False)  # a "$" in a name is no formula
