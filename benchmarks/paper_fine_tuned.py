@@ -1,6 +1,6 @@
 """The claim of Tifrea, Hill and Yang, on a fine-tuned net that fits its training set.
 
-Sizes are cut down so that it runs on a CPU: ResNet-18 at 64 pixels, 300 + 4 x 300 labels.
+Sizes are cut down so that it runs on a CPU: ResNet-18 at 48 pixels, 4 x 250 labels.
 """
 
 from dataclasses import replace
@@ -15,7 +15,7 @@ from benchmarks.report import accuracies, make_parser, run_all
 from skal import ActiveLearner
 from skal.nets import ResNetClassifier
 
-POOL_ROWS = 15_000
+POOL_ROWS = 10_000
 LAST_TRAINING_FACE = "162770.jpg"
 METHODS = {
     "skal": {},
@@ -61,10 +61,10 @@ def load(name, seed, folder):
 def fit(method, split, seed):
     """Only the reweighted baseline is told the subgroups."""
     net = ResNetClassifier(
-        weights=PRETRAINED, image_size=64, flip=True, lr=2e-3, batch_size=64
+        weights=PRETRAINED, image_size=48, flip=True, lr=2e-3, batch_size=64
     )
     learner = ActiveLearner(
-        net, budget=1500, n_initial=300, batch_size=300, random_state=seed
+        net, budget=1000, n_initial=250, batch_size=250, random_state=seed
     )
     subgroups = split.subgroups if method == "PL+RW" else None
     return learner.set_params(**METHODS[method]).fit(split.X, split.y, subgroups=subgroups)

@@ -40,7 +40,7 @@ def _is_tuned(self: "DecisionClassifier") -> bool:
 
 def _estimator_has(method: str) -> Any:
     def check(self: "DecisionClassifier") -> bool:
-        estimator = getattr(self, "estimator_", self._template())
+        estimator = self.estimator_ if hasattr(self, "estimator_") else self._template()
         return hasattr(estimator, method) or (method == "predict_proba" and _is_tuned(self))
 
     return available_if(check)
@@ -180,8 +180,8 @@ class DecisionClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        if hasattr(self._template(), "__sklearn_tags__"):
-            inner = get_tags(self._template())
+        if hasattr(template := self._template(), "__sklearn_tags__"):
+            inner = get_tags(template)
             tags.input_tags = deepcopy(inner.input_tags)
             tags.non_deterministic = inner.non_deterministic
             if inner.classifier_tags is not None:

@@ -207,8 +207,8 @@ class SingleFitRun:
             if fitted is None:
                 self.history.notes.append(f"Judged on some of its training rows: {cause}")
                 continue
-            scores = fitted.scores_of(held.X, held_out.rows[is_scored])
-            held_out.scores[is_scored] = fitted.align(scores, model.classes, scores.min())
+            rows = held_out.rows[is_scored]
+            held_out.scores[is_scored] = held_out.aligned_scores(fitted, held.X, rows)
         return held_out
 
     def _decide(self, held_out: HeldOut) -> Decision:
