@@ -34,6 +34,7 @@ TEXTS = {
     "mnli": ("has_negation", "premise", "hypothesis"),
     "qqp": (None, "question1", "question2"),
 }
+cached = Memory("build/cache", verbose=0).cache
 
 
 @dataclass
@@ -103,50 +104,25 @@ def load_cifar(folder: Path, name: str = "cifar10") -> Split:
     return Split(X[~is_test], y[~is_test], None, X[is_test], y[is_test], None)
 
 
-@Memory("build/cache", verbose=0).cache
+@cached
 def load_cifar_features(folder: Path, name: str = "cifar10") -> Split:
-    """Return standardised features of a pretrained ResNet-18 at 128 pixels."""
-    from skal.nets import ResNetClassifier
+    """Return standardised features of a pretrained ResNet-18 at 96 pixels."""
+    from skal.encoders import ImageEncoder
 
     split = load_cifar(folder, name)
-    net = ResNetClassifier(weights=PRETRAINED, frozen=True, image_size=128, max_epochs=0)
-    net.fit(split.X, split.y)
-    X, X_test = (
-        np.concatenate([batch.cpu() for batch, _ in net.get_iterator(net.get_dataset(X))])
-        for X in (split.X, split.X_test)
-    )
-    scaler = StandardScaler().fit(X)
-    return replace(split, X=scaler.transform(X), X_test=scaler.transform(X_test))
+    encoder = make_pipeline(ImageEncoder(PRETRAINED, image_size=96), StandardScaler())
+    X = encoder.fit_transform(split.X)
+    return replace(split, X=X, X_test=encoder.transform(split.X_test))
 
 
-@Memory("build/cache", verbose=0).cache
+@cached
 def load_text_features(folder: Path, name: str, n_rows: int = 12_000):
     """Embed each pair as u and v; return labels beside |u - v|, u * v, u and v."""
-    import torch
-    from transformers import AutoModel, AutoTokenizer
+    from skal.encoders import TextEncoder
 
-    frame = pd.read_parquet(folder / "text" / f"{name}.parquet").sample(
-        n_rows, random_state=0
-    )
-    tokenize, encoder = (
-        AutoTokenizer.from_pretrained(SENTENCES),
-        AutoModel.from_pretrained(SENTENCES),
-    )
-
-    @torch.no_grad()
-    def embed(texts):
-        tokens = tokenize(
-            list(texts), padding=True, truncation=True, max_length=64, return_tensors="pt"
-        )
-        mask = tokens.attention_mask[..., None]
-        return ((encoder(**tokens).last_hidden_state * mask).sum(1) / mask.sum(1)).numpy()
-
-    def embed_all(texts):
-        order = np.argsort([len(text) for text in texts])  # little padding in each batch
-        parts = [embed(texts[rows]) for rows in np.array_split(order, n_rows // 64)]
-        return np.concatenate(parts)[np.argsort(order)]
-
-    u, v = (embed_all(frame[text].to_numpy()) for text in TEXTS[name][1:])
+    frame = pd.read_parquet(folder / "text" / f"{name}.parquet")
+    frame = frame.sample(n_rows, random_state=0)
+    u, v = (TextEncoder(SENTENCES).transform(frame[text]) for text in TEXTS[name][1:])
     X = StandardScaler().fit_transform(np.hstack([np.abs(u - v), u * v, u, v]))
     return X, frame.target.to_numpy()
 

@@ -6,14 +6,19 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from joblib import Memory
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import normalize
 
-from benchmarks.datasets import PRETRAINED, SENTENCES, Split, load_cifar, step_imbalanced
+from benchmarks.datasets import (
+    PRETRAINED,
+    SENTENCES,
+    Split,
+    cached,
+    load_cifar,
+    step_imbalanced,
+)
 
 DINO = "timm/vit_small_patch14_dinov2.lvd142m"
-cached = Memory("build/cache", verbose=0).cache
 
 
 def first(split, n_rows, n_test=None):

@@ -1,6 +1,7 @@
 """The claim of Tifrea, Hill and Yang, on a fine-tuned net that fits its training set.
 
 Sizes are cut down so that it runs on a CPU: ResNet-18 at 48 pixels, 4 x 250 labels.
+Images are not augmented, or ten epochs would leave up to a seventh of them unfitted.
 """
 
 from dataclasses import replace
@@ -61,7 +62,7 @@ def load(name, seed, folder):
 def fit(method, split, seed):
     """Only the reweighted baseline is told the subgroups."""
     net = ResNetClassifier(
-        weights=PRETRAINED, image_size=48, flip=True, lr=2e-3, batch_size=64
+        weights=PRETRAINED, image_size=48, crop=False, lr=2e-3, batch_size=64
     )
     learner = ActiveLearner(
         net, budget=1000, n_initial=250, batch_size=250, random_state=seed

@@ -15,7 +15,7 @@ if __name__ == "__main__":
     learners = {
         "skal's default": ActiveLearner(model, budget=500),
         "margin sampling": ActiveLearner(model, "margin", 500, balance=None),
-        "random labels, reweighted by group": ActiveLearner(
+        "random labels, reweighted": ActiveLearner(
             model, "random", 500, balance="reweight"
         ),
     }
@@ -32,5 +32,5 @@ if __name__ == "__main__":
     print(result)
     display = result.plot()
     display.ax_.set_title("Census income (adult), by class and sex")
-    display.figure_.set_size_inches(6.4, 3.6)
+    display.figure_.set_size_inches(8, 3.6)
     display.figure_.savefig("docs/adult.png", dpi=110)
