@@ -102,6 +102,10 @@ class WorstGroup(Objective):
     average : {"accuracy", "recall"}, default="accuracy"
         Whether that average is over the rows, or over the groups.
 
+    See Also
+    --------
+    skal.metrics.worst_group_accuracy : Measures the worst group on a test set.
+
     Examples
     --------
     >>> from skal import ActiveLearner
@@ -230,6 +234,11 @@ class MinPrecision(_Floor):
         How sure to be of the floor, given the uncertainty of the calibration. More
         confidence costs recall; 0.5 aims at the floor itself.
 
+    See Also
+    --------
+    MinRecall : A floor on recall instead.
+    Cost : A price for each kind of error.
+
     Examples
     --------
     >>> from skal import ActiveLearner
@@ -255,6 +264,11 @@ class MinRecall(_Floor):
         How sure to be of the floor, given the uncertainty of the calibration. More
         confidence costs precision; 0.5 aims at the floor itself.
 
+    See Also
+    --------
+    MinPrecision : A floor on precision instead.
+    Cost : A price for each kind of error.
+
     Examples
     --------
     >>> from skal import ActiveLearner
@@ -273,6 +287,10 @@ class Cost(Objective):
     matrix : array-like of shape (n_classes, n_classes)
         ``matrix[i][j]`` is the cost of predicting class j for a row of class i, with the
         classes in sorted order, as in `sklearn.metrics.confusion_matrix`.
+
+    See Also
+    --------
+    MinPrecision : A floor, where errors have no known price.
 
     Examples
     --------

@@ -63,10 +63,10 @@ class ActiveLearner(DecisionClassifier):
         "f1" (of the rarest class), "f1_macro", an object of `skal.objectives`, or a
         function of a confusion matrix. It never changes which rows are chosen.
     balance : {"auto", "per_group", "reweight", None}, default="auto"
-        "auto" tunes the decision for `objective`, from the
-        labels and the unlabelled pool; to close a gap between subgroups or to mend
-        a model that underfits, it retrains the model on rows of the pool that it
-        labels itself. "per_group" gives each subgroup its own thresholds instead,
+        "auto" tunes the decision for `objective`, from the labels and the unlabelled
+        pool. It retrains the model on rows of the pool that it labels itself, where
+        that closes a gap between subgroups, mends an underfit or passes on what a row's
+        neighbours show. "per_group" gives each subgroup its own thresholds instead,
         and needs `subgroups` as column names. "reweight" trains with weights of
         1 / group size, or on repeated rows if the model takes no weights. None is
         a plain fit.
@@ -291,22 +291,22 @@ def start_run(learner: ActiveLearner, X: Rows, subgroups: Any) -> LabelingRun:
     check_parameters(learner)
     X, seed, strategy = as_rows(X), draw_seed(learner.random_state), learner.strategy
     return LabelingRun(
-        X,
-        read_subgroups(subgroups, X),
-        Labels.empty(learner.classes),
-        adapt(learner._template(X), seed, layer=learner.embedding_layer),
-        Query(
+        X=X,
+        subgroups=read_subgroups(subgroups, X),
+        declared=Labels.empty(learner.classes),
+        model=adapt(learner._template(X), seed, layer=learner.embedding_layer),
+        query=Query(
             STRATEGIES[strategy]() if isinstance(strategy, str) else strategy,
             learner.epsilon,
             learner.max_candidates,
             learner.n_jobs,
         ),
-        Schedule.for_pool(
+        schedule=Schedule.for_pool(
             count_rows(X), learner.budget, learner.n_initial, learner.batch_size
         ),
-        learner._balancing(),
-        StablePredictions() if learner.stopping == "stable" else learner.stopping,
-        learner.pool_steps,
+        balancing=learner._balancing(),
+        stopping=StablePredictions() if learner.stopping == "stable" else learner.stopping,
+        pool_steps=learner.pool_steps,
         is_warm=learner.refit == "warm",
         seed=seed,
     )

@@ -66,6 +66,10 @@ class Report:
         Krippendorff's alpha over all people: 1 is full agreement and 0 is chance. NaN
         until rows have several answers.
 
+    See Also
+    --------
+    skal.Campaign.report : Makes one.
+
     Examples
     --------
     >>> from skal import ActiveLearner, Campaign

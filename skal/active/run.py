@@ -131,13 +131,13 @@ class LabelingRun:
         available[labels.rows] = False
         known = labels.by_row
         pool = Pool(
-            self.pool,
-            None,
-            available,
-            known.rows,
-            known.codes,
-            known.classes,
-            self._known_subgroups.codes,
+            X=self.pool,
+            model=None,
+            available=available,
+            labeled=known.rows,
+            labels=known.codes,
+            classes=known.classes,
+            subgroups=self._known_subgroups.codes,
         )
         if among is not None and (available & among).any():
             pool = pool.narrowed(np.flatnonzero(available & among))

@@ -55,6 +55,10 @@ class StablePredictions(BaseEstimator):
     n_rounds : int, default=3
         The number of rounds in a row for which it must do so.
 
+    See Also
+    --------
+    skal.active.Progress : What a stopping rule of your own is told.
+
     Examples
     --------
     >>> from sklearn.datasets import make_blobs

@@ -54,6 +54,11 @@ class Campaign:
     subgroups : array-like, str or list of str, default=None
         As for `ActiveLearner.fit`.
 
+    See Also
+    --------
+    ActiveLearner : The same run in one call, with a function that gives the labels.
+    TerminalOracle : Asks for each label at the keyboard.
+
     Examples
     --------
     >>> from sklearn.datasets import load_iris

@@ -23,6 +23,10 @@ class TerminalOracle:
     classes : list
         The answers to accept, in any letter case.
 
+    See Also
+    --------
+    Campaign : Keeps the answers in a file, for work over days.
+
     Examples
     --------
     >>> from skal import ActiveLearner, TerminalOracle

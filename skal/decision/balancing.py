@@ -156,7 +156,7 @@ class Balancing(BaseEstimator):
     ) -> Decision:
         """Make the decision for a model that `fit_model` fitted on these labels."""
         if not self._tunes(model):
-            return Decision(model, model, model.preprocessing.notes)
+            return Decision.untuned(model)
 
         def refit(data: TrainingSet, weights: np.ndarray | None) -> ClassifierAdapter:
             fresh = model.fresh(model.seed, labels.classes)
@@ -211,9 +211,7 @@ class Balancing(BaseEstimator):
             warnings.warn(note, stacklevel=2)
         fresh = model.fresh(model.seed, model.known_classes)
         model = Balancing("reweight", sampler=self.sampler).fit_model(fresh, data)
-        return Decision(
-            model, model, [*model.preprocessing.notes, note], objective_met=False
-        )
+        return replace(Decision.untuned(model), objective_met=False).noting(note)
 
     def _tunes(self, model: ClassifierAdapter) -> bool:
         return self.is_tuned and model.has_scores

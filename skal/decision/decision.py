@@ -62,6 +62,10 @@ class Decision:
     notes : list of str
         What was added or left out on the way, and why.
 
+    See Also
+    --------
+    skal.DecisionDisplay : Draws its trade-off between precision and recall.
+
     Examples
     --------
     >>> from sklearn.datasets import make_classification
@@ -83,6 +87,11 @@ class Decision:
     objective_met: bool = True
     n_model_labeled: int = 0
     pool_subgroups: Subgroups | None = None
+
+    @classmethod
+    def untuned(cls, model: ClassifierAdapter) -> Self:
+        """Return the decision that a fitted model makes by itself."""
+        return cls(model, model, model.preprocessing.notes)
 
     @property
     def classes(self) -> np.ndarray:

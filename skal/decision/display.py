@@ -24,6 +24,10 @@ class DecisionDisplay:
     point_ : matplotlib ErrorbarContainer
         The chosen point; without subgroups, with its 90% intervals.
 
+    See Also
+    --------
+    skal.decision.Decision : Holds the figures that it draws.
+
     Examples
     --------
     >>> from sklearn.datasets import make_classification

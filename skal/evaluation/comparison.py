@@ -32,6 +32,11 @@ class Comparison:
     weights : DataFrame
         For each REDUCRSelector: the `weight` of each `group` after `n_selected` rows.
 
+    See Also
+    --------
+    skal.compare : Makes one.
+    ComparisonDisplay : What its plots return.
+
     Examples
     --------
     >>> from sklearn.datasets import load_iris

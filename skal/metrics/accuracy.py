@@ -30,6 +30,10 @@ def worst_class_accuracy(
     float
         The accuracy on the class that fares worst.
 
+    See Also
+    --------
+    worst_group_accuracy : The same for classes within subgroups.
+
     Examples
     --------
     >>> from skal.metrics import worst_class_accuracy
@@ -64,6 +68,11 @@ def worst_group_accuracy(
     -------
     float
         The accuracy on the group that fares worst.
+
+    See Also
+    --------
+    subgroup_report : Every group's recall and precision.
+    make_worst_group_scorer : This metric as a scorer, for searches.
 
     Examples
     --------
@@ -101,6 +110,10 @@ def subgroup_report(
         `recall`, `recall_low`, `recall_high`, `precision`, `precision_low` and
         `precision_high`. Precision is taken within the subgroup. A rate over no
         rows is NaN.
+
+    See Also
+    --------
+    worst_group_accuracy : The lowest recall in this table.
 
     Examples
     --------

@@ -26,6 +26,10 @@ def make_worst_group_scorer(subgroups: Any = None) -> "WorstGroupScorer":
     callable
         A scorer, called as ``scorer(estimator, X, y)``.
 
+    See Also
+    --------
+    worst_group_accuracy : The metric that it computes.
+
     Examples
     --------
     >>> import pandas as pd

@@ -104,6 +104,7 @@ class NetAdapter(ClassifierAdapter):
         """Train on the part of each large batch that `selection` chooses."""
         data = self.preprocessing.fit(data)
         self._initialize(data.X)
+        self._seen = np.unique(data.y)
         self.is_fitted = True  # the selection scores the net between epochs
         self._train(data.X, data.y, selection=selection)
 
@@ -120,6 +121,7 @@ class NetAdapter(ClassifierAdapter):
         # skorch does not shuffle by default, and a pool may be sorted by class.
         order = np.random.default_rng(self.seed).permutation(len(y))
         self._initialize(X)
+        self._seen = np.unique(y)
         weights = None if weights is None else weights[order]
         self._train(take_rows(X, order), y[order], weights)
         # Gradients and moments are three times the weights, in each of many references.
@@ -131,7 +133,8 @@ class NetAdapter(ClassifierAdapter):
         if not self.classifier.initialized_:
             self._initialize(X)
         self.seed += 1
-        self._train(X, y, seen=self.known_classes, epochs=1)
+        self._seen = self.known_classes
+        self._train(X, y, epochs=1)
 
     def _predict(self, X: Rows) -> np.ndarray:
         proba = self._proba(X)
@@ -168,11 +171,9 @@ class NetAdapter(ClassifierAdapter):
         y: np.ndarray,
         weights: np.ndarray | None = None,
         selection: Selection | None = None,
-        seen: np.ndarray | None = None,
         **fit_params: Any,
     ) -> None:
         net = self.classifier
-        self._seen = np.unique(y) if seen is None else seen
         if self._outputs is None:
             self._outputs = self._assign_outputs(self._probe(X))
         is_binary = isinstance(net, NeuralNetBinaryClassifier)

@@ -54,14 +54,12 @@ class ResNetAdapter(NetAdapter):
         y: np.ndarray,
         weights: np.ndarray | None = None,
         selection: Selection | None = None,
-        seen: np.ndarray | None = None,
         **fit_params: Any,
     ) -> None:
         net = self.classifier
-        self._seen = np.unique(y) if seen is None else seen
         examples = net.make_examples(X, y, weights, selection)
         if not net.initialized_:
-            known = self.known_classes if len(self.known_classes) else self._seen
+            known = self.known_classes if len(self.known_classes) else self.classes
             net.initialize_for(examples.images, known)
             self._outputs = net.classes_
             self._load_start()

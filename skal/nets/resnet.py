@@ -91,6 +91,10 @@ class ResNetClassifier(NeuralNetClassifier):
     classes_ : ndarray of shape (n_classes,)
         The labels, sorted.
 
+    See Also
+    --------
+    skal.encoders.ImageEncoder : Frozen features of any timm model, for a Pipeline.
+
     Examples
     --------
     >>> from sklearn.datasets import load_digits

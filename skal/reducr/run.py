@@ -162,7 +162,7 @@ class SelectionRun:
         """Tune on the holdout or, where little was left for one, on a fold of `trained`."""
         model, subgroups = self.model, self.priorities.subgroups
         if not self.balancing.is_tuned:
-            return Decision(model, model, model.preprocessing.notes)
+            return Decision.untuned(model)
         judge, held = model, replace(self.holdout.held, X=self._holdout_input)
         weights = self.holdout.class_weights(model.classes)
         if trained is not None:

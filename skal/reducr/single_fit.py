@@ -214,7 +214,7 @@ class SingleFitRun:
     def _decide(self, held_out: HeldOut) -> Decision:
         model, subgroups = self.model, self.priorities.subgroups
         if not self.balancing.is_tuned:
-            return Decision(model, model, model.preprocessing.notes)
+            return Decision.untuned(model)
         weights = self.holdout.class_weights(model.classes)
         return self.balancing.decide_on_holdout(model, held_out, subgroups, weights)
 

@@ -39,6 +39,11 @@ class Auto(Strategy):
     the minority score, and 512 dense columns. Where the rows have no numeric form, or a
     batch has over 1,000 rows, distances are left out.
 
+    See Also
+    --------
+    UHerding : A cover alone.
+    MinoritySeeking : The minority score alone.
+
     Examples
     --------
     >>> from skal import ActiveLearner

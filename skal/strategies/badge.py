@@ -19,6 +19,11 @@ class BADGE(Strategy):
     each later one is drawn in proportion to its squared distance from the
     nearest pick.
 
+    See Also
+    --------
+    Margin : Unsure rows, however alike they are.
+    Coreset : Differing rows, however sure the model is.
+
     References
     ----------
     Ash et al., "Deep batch active learning by diverse, uncertain gradient lower

@@ -22,6 +22,10 @@ class BALD(ScoreStrategy):
     power : float, default=None
         Draw rows in proportion to this power of their score; None takes the top.
 
+    See Also
+    --------
+    Entropy : The doubt of one model, whatever its cause.
+
     References
     ----------
     Houlsby, Huszár, Ghahramani and Lengyel, "Bayesian active learning for classification

@@ -21,6 +21,11 @@ class Strategy(BaseEstimator, ABC):
         (several predictions a row). A model that cannot give them is refused before
         any label is bought. Until a model can be fitted, `cold_start` chooses instead.
 
+    See Also
+    --------
+    ScoreStrategy : The base class for one that scores each row.
+    Pool : What `select` reads.
+
     Examples
     --------
     >>> from sklearn.datasets import load_iris
@@ -70,6 +75,10 @@ class ScoreStrategy(Strategy):
         With None, the rows of highest score are taken. Otherwise rows are drawn in
         proportion to this power of their score, which spreads a batch out: 0 is
         random, and a large power nears the top.
+
+    See Also
+    --------
+    Strategy : The base class for one that picks a batch as a whole.
 
     Examples
     --------

@@ -16,6 +16,10 @@ class Coreset(Strategy):
 
     Needs no labels: with none, only the first pick is random.
 
+    See Also
+    --------
+    MaxHerding : Covers dense places rather than outliers.
+
     References
     ----------
     Sener and Savarese, "Active learning for convolutional neural networks: a

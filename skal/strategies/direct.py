@@ -18,6 +18,10 @@ class DIRECT(Strategy):
     The published method narrows that stretch with answers that arrive within a
     round. Here they arrive between rounds, so use a small `batch_size`.
 
+    See Also
+    --------
+    MinoritySeeking : Also favours rare classes, and reads subgroups.
+
     References
     ----------
     Nuggehalli, Zhang, Jain and Nowak, "Improved algorithm for deep active learning

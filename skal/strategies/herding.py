@@ -25,6 +25,11 @@ class MaxHerding(Strategy):
         The kernel is built on a random sample of this many available rows, or of
         twice the batch if that is more. Memory grows with its square.
 
+    See Also
+    --------
+    UHerding : Also reads the model's doubt.
+    TypiClust : Takes typical rows cluster by cluster.
+
     References
     ----------
     Bae, Noh and Sutherland, "Generalized coverage for more robust low-budget
@@ -79,6 +84,11 @@ class UHerding(MaxHerding):
     max_rows : int, default=4096
         The kernel is built on a random sample of this many available rows, or of
         twice the batch if that is more. Memory grows with its square.
+
+    See Also
+    --------
+    MaxHerding : The cover alone.
+    Auto : Turns to minorities once the classes have labels.
 
     References
     ----------

@@ -24,6 +24,11 @@ class MinoritySeeking(ScoreStrategy):
         Draw rows in proportion to this power of their score. None takes the top,
         which spends a whole batch on one group.
 
+    See Also
+    --------
+    Auto : Covers the pool first, and spreads these picks out.
+    DIRECT : Seeks the cut between each class and the rest.
+
     Examples
     --------
     >>> from skal import ActiveLearner

@@ -28,6 +28,10 @@ class ScikitActiveML(Strategy):
     query_params : dict, default=None
         Further arguments of its `query`, such as a `clf` of the kind that it needs.
 
+    See Also
+    --------
+    Strategy : The base class for a strategy of your own.
+
     Examples
     --------
     >>> from skactiveml.pool import Falcun

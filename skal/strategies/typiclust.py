@@ -34,6 +34,10 @@ class TypiClust(Strategy):
     max_clusters : int, default=500
         There is a cluster for each label, this batch included, up to this number.
 
+    See Also
+    --------
+    MaxHerding : A cover that needs no clustering.
+
     References
     ----------
     Hacohen, Dekel and Weinshall, "Active learning on a budget: opposite

@@ -17,6 +17,11 @@ class Margin(ScoreStrategy):
     power : float, default=None
         Draw rows in proportion to this power of their score; None takes the top.
 
+    See Also
+    --------
+    Entropy : Reads all classes, not the top two.
+    BADGE : Unsure rows that also differ from each other.
+
     Examples
     --------
     >>> from skal import ActiveLearner
@@ -36,6 +41,10 @@ class LeastConfidence(ScoreStrategy):
     ----------
     power : float, default=None
         Draw rows in proportion to this power of their score; None takes the top.
+
+    See Also
+    --------
+    Margin : Also reads the second class, and needs no probabilities.
 
     Examples
     --------
@@ -58,6 +67,10 @@ class Entropy(ScoreStrategy):
     ----------
     power : float, default=None
         Draw rows in proportion to this power of their score; None takes the top.
+
+    See Also
+    --------
+    Margin : Reads the top two classes, and needs no probabilities.
 
     Examples
     --------
