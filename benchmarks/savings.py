@@ -30,8 +30,8 @@ GENERATED = {
     "3%": (40, 14, 6, [0.97, 0.03], 0.005),
     "20%": (20, 10, 8, [0.8, 0.2], 0.02),
     "6 classes": (30, 12, 3, [0.6, 0.25, 0.08, 0.04, 0.02, 0.01], 0.005),
-    # No constant was chosen on these.
     "1%": (50, 20, 3, [0.99, 0.01], 0.001),
+    # No constant was chosen on this one.
     "10 classes": (24, 16, 2, [0.18] * 5 + [0.02] * 5, 0.01),
 }
 #: For each model, the rows that it gets of a generated set, and its sets.
@@ -92,12 +92,15 @@ def measure(model, split, **fit_params):
     has_proba = hasattr(model, "predict_proba")
     scores = (model.predict_proba if has_proba else model.decision_function)(split.X_test)
     scores = scores if scores.ndim == 2 else np.column_stack([-scores, scores])
-    truth = label_binarize(split.y_test, classes=model.classes_)
     recall = recall_score(split.y_test, model.classes_[scores.argmax(axis=1)], average=None)
     # Among many classes the very worst is too noisy, so the worst tenth stands for it.
     tail = np.sort(recall)[: 1 if len(recall) < 20 else len(recall) // 10]
-    precision = average_precision_score(truth, scores[:, -truth.shape[1] :])
-    return np.array([seconds, 100 * precision, 100 * tail.mean()])
+    return np.array([seconds, average_precision(split, scores), 100 * tail.mean()])
+
+
+def average_precision(split, scores):
+    truth = label_binarize(split.y_test, classes=np.unique(split.y))
+    return 100 * average_precision_score(truth, scores[:, -truth.shape[1] :])
 
 
 def compare(name, data, args):
@@ -105,15 +108,17 @@ def compare(name, data, args):
     model = make_model(name, len(set(split.y)))
     weights = compute_sample_weight("balanced", split.y)
     results = {"all rows": measure(clone(model), split, sample_weight=weights)}
-    for method, make in {
-        "undersampled": lambda s: make_pipeline(RandomUnderSampler(random_state=s), model),
-        "selector": lambda s: REDUCRSelector(model, random_state=s),
-    }.items():
-        is_balanced = method == "undersampled" and np.ptp(np.bincount(split.y)) == 0
-        if not is_balanced:  # or undersampling is the fit on all rows again
-            runs = [measure(make(seed), split) for seed in range(args.seeds)]
-            results[method] = np.mean(runs, axis=0)
+    selectors = [REDUCRSelector(model, random_state=seed) for seed in range(args.seeds)]
+    if np.ptp(np.bincount(split.y)):  # or undersampling is the fit on all rows again
+        samplers = [RandomUnderSampler(random_state=seed) for seed in range(args.seeds)]
+        runs = [measure(make_pipeline(sampler, model), split) for sampler in samplers]
+        results["undersampled"] = np.mean(runs, axis=0)
+    results["selector"] = np.mean([measure(each, split) for each in selectors], axis=0)
     cells = [f"{m} {t:.1f} s / {ap:.1f} / {w:.1f}" for m, (t, ap, w) in results.items()]
+    if len(set(split.y)) > 2:  # for two, both kinds of probability rank alike
+        scores = (each.predict_calibrated_proba(split.X_test) for each in selectors)
+        precision = np.mean([average_precision(split, proba) for proba in scores])
+        cells.append(f"calibrated AP {precision:.1f}")
     ratio = results["selector"][0] / results["all rows"][0]
     print(name, data, *cells, f"{ratio:.2f}x", sep=" | ", flush=True)
 

@@ -95,6 +95,25 @@ def test_a_small_class_is_cross_validated_unless_a_holdout_is_asked_for(holdout,
     assert selector.estimator_.weights_ == pytest.approx(selector.sample_weight_ * 10**0.5)
 
 
+@pytest.mark.parametrize(("class_size", "n_fits"), [(250, 1), (190, 4)])
+def test_a_class_with_rows_to_spare_gives_enough_for_a_holdout(class_size, n_fits):
+    Linear, sizes = counting(LogisticRegression)
+    y = np.arange(40 * class_size) % 40
+    selector = REDUCRSelector(Linear(), fraction=0.3, random_state=0)
+    selector.fit(X[: len(y)] + y[:, None] % 2, y)
+    assert len(sizes) == n_fits
+    assert set(selector.decision_.expected.n_labels) == {100 if n_fits == 1 else class_size}
+
+
+@pytest.mark.parametrize(("n_rows", "is_ample"), [(24_000, False), (30_000, True)])
+def test_many_kept_rows_lean_more_to_the_hard_ones(n_rows, is_ample):
+    selector = REDUCRSelector(DecisionTreeClassifier(), fraction=0.2, random_state=0)
+    selector.fit(X[:n_rows], Y[:n_rows])
+    weights = selector.sample_weight_[Y[selector.sample_indices_] == 0]
+    # The easiest row weighs at most 1.3 / 0.3 times the hardest, or 1.1 / 0.1 times.
+    assert (weights.max() / weights.min() > 1.3 / 0.3) == is_ample
+
+
 def test_a_model_that_balances_its_classes_is_not_balanced_twice():
     Linear, _ = counting(LogisticRegression)
     selector = REDUCRSelector(Linear(class_weight="balanced"), fraction=0.3, random_state=0)

@@ -139,7 +139,11 @@ class LeanHoldout(Holdout):
         n_cells, enough = np.count_nonzero(counts), _enough(counts)
         to_spare = counts - self.fraction * counts.sum() / n_cells
         least = np.minimum(_LEAN_SHARE * counts, enough)
-        most = np.minimum(_AUTO_SHARE * counts, np.maximum(enough, _MAX_ROWS / n_cells))
+        # Rather than cost three more fits, a cell gives the minimum if it keeps as many.
+        usual = np.maximum(
+            _AUTO_SHARE * counts, _MIN_PER_CELL * (counts >= 2 * _MIN_PER_CELL)
+        )
+        most = np.minimum(usual, np.maximum(enough, _MAX_ROWS / n_cells))
         return to_spare.clip(least, most).astype(np.intp)
 
 

@@ -32,8 +32,8 @@ from skal.reducr.screening import Screening
 # that `benchmarks.savings` marks as seen.
 #: An easy row has this much of a chance, and the hardest 1 more.
 _EASY_CHANCE = 0.3
-#: Among several classes a flexible model has more boundaries to spend its rows on.
-_EASY_CHANCE_OF_MANY = 0.1
+#: From so many kept rows on, a flexible model has easy ones enough at a lower chance.
+_AMPLE_ROWS, _AMPLE_EASY_CHANCE = 5000, 0.1
 #: A group's share grows by this power of the factor that levels the reference's recalls.
 _LIFT_POWER = 0.5
 #: A linear model is pulled by rows far on the wrong side, so they count agreement ** this.
@@ -146,13 +146,14 @@ class SingleFitRun:
         for hard rows, there is none, and only agreement counts: dropping the rows on the
         reference's wrong side moves the boundary of even a plain fit to the reference's.
         """
-        agreement = screening.agreement + MIN_AGREEMENT
-        error, has_many = 1 - screening.agreement, len(self.priorities.classes) > 2
+        agreement, error = screening.agreement + MIN_AGREEMENT, 1 - screening.agreement
         if self.is_sampler or not (self._can_weigh or is_flexible(self.model)):
             worth, hardness = agreement, np.ones(len(error))
         elif is_flexible(self.model):
             worth = screening.trust
-            hardness = error + (_EASY_CHANCE_OF_MANY if has_many else _EASY_CHANCE)
+            hardness = error + (
+                _AMPLE_EASY_CHANCE if n_keep >= _AMPLE_ROWS else _EASY_CHANCE
+            )
         else:
             worth = screening.trust * agreement**_AGREEMENT_POWER
             hardness = error + _EASY_CHANCE
