@@ -198,10 +198,8 @@ class _Floor(_OfOneClass):
 
     def merit(self, confusion: Confusion) -> np.ndarray:
         """Rank decisions that hold the floor by the other rate, and others by the bound."""
-        bound, other = (
-            self._bound(confusion),
-            confusion.rate(self.raised, self.target(confusion)),
-        )
+        bound = self._bound(confusion)
+        other = confusion.rate(self.raised, self.target(confusion))
         return np.where(bound >= self.value, 1 + other, bound)
 
     def shortfall(self, confusion: Confusion) -> str:

@@ -189,10 +189,8 @@ class LabelingRun:
     def _fit_query_model(self, labels: Labels) -> _QueryFit:
         if not self._can_fit(labels):
             return _QueryFit(labels.version)
-        fresh, data = (
-            self._fresh_model(labels),
-            labels.training_set(self.pool, self.subgroups),
-        )
+        fresh = self._fresh_model(labels)
+        data = labels.training_set(self.pool, self.subgroups)
         fit = partial(fresh.fit, data, start=self._warm_start)
         model, cause = attempt_fit(fit, fresh, self.pool, labels.rows)
         if model is None:

@@ -37,10 +37,8 @@ def tabulate(steps: list[Step]) -> pd.DataFrame:
     for entry, step in zip(table, steps, strict=True):
         if step.audit is not None:
             worst = step.audit.iloc[step.audit.recall.argmin()]
-            entry["mean_recall"], entry["worst_recall"] = (
-                step.audit.recall.mean(),
-                worst.recall,
-            )
+            entry["mean_recall"] = step.audit.recall.mean()
+            entry["worst_recall"] = worst.recall
             entry["worst_recall_low"] = worst.recall_low
             entry["worst_recall_high"] = worst.recall_high
     return pd.DataFrame(table, columns=[*_COLUMNS, "worst_recall_low", "worst_recall_high"])

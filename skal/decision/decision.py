@@ -193,7 +193,6 @@ def _lifted(logits: np.ndarray, winners: np.ndarray) -> np.ndarray:
     """Raise each row's winner just above the other classes, where it is not already."""
     rows = np.arange(len(logits))
     lag = logits.max(axis=1) - logits[rows, winners]
-    logits[rows, winners] += lag + 1e-6 / (
-        1 + lag
-    )  # the last term keeps lifted rows in order
+    # The last term keeps lifted rows in order.
+    logits[rows, winners] += lag + 1e-6 / (1 + lag)
     return logits

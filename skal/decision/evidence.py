@@ -81,11 +81,9 @@ class Outcome:
     """The expected confusion of one decision; see `skal.objectives.Confusion`."""
 
     def __init__(self, evidence: Evidence, predictions: np.ndarray) -> None:
-        self.evidence, self.predictions, self.classes = (
-            evidence,
-            predictions,
-            evidence.classes,
-        )
+        self.evidence = evidence
+        self.predictions = predictions
+        self.classes = evidence.classes
         self.label_counts, self.support = evidence.label_counts, evidence.support
 
     def tally(self, values: np.ndarray) -> np.ndarray:
@@ -154,10 +152,8 @@ class Outcome:
                 evidence.by_subgroup(errors)
             )
             variance = np.square(shifts / total).sum(axis=-1, keepdims=True)
-            spread, n_labels = (
-                rate * (1 - rate) + _TINY,
-                of_class(self.label_counts[:, [label]]),
-            )
+            spread = rate * (1 - rate) + _TINY
+            n_labels = of_class(self.label_counts[:, [label]])
             # No rate is surer than its class's labels allow.
             n = 1 / (variance / spread + 1 / total + 1 / (n_labels + 1))
         n, rate = n[..., 0], rate[..., 0]

@@ -45,10 +45,8 @@ class HeldOut:
                 f"No label is among the model's classes {model.classes.tolist()}, so its "
                 "decision cannot be tuned."
             )
-        codes, subgroups = (
-            np.searchsorted(model.classes, data.y[rows]),
-            data.subgroups[rows],
-        )
+        codes = np.searchsorted(model.classes, data.y[rows])
+        subgroups = data.subgroups[rows]
         counts = sum_by(subgroups, np.eye(len(model.classes))[codes], n_subgroups)
         return cls(
             rows, codes, model.classes, subgroups, model.scores_of(data.X, rows), counts

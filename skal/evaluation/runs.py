@@ -143,10 +143,8 @@ class Run:
         return np.flatnonzero(self._cells.count(self.pool.y, self.pool.subgroups))
 
     def _score(self, rows: np.ndarray, fitted: Estimator) -> None:
-        test, counts = (
-            self.test,
-            self._cells.count(self.pool.y[rows], self.pool.subgroups[rows]),
-        )
+        test = self.test
+        counts = self._cells.count(self.pool.y[rows], self.pool.subgroups[rows])
         point = {"n_labels": len(rows), "minority_share": smallest_share(counts)}
         self.tables["curves"].append(point)
         if fitted is None:

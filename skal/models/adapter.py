@@ -218,9 +218,8 @@ class ClassifierAdapter(Abilities):
                 X, y, **({} if weights is None else {"sample_weight": weights})
             )
         if any(hasattr(part, "n_neighbors") for part in self._predictors()):
-            self._predict(
-                take_rows(as_rows(X), np.arange(1))
-            )  # too few rows only show here
+            # Too few rows only show here.
+            self._predict(take_rows(as_rows(X), np.arange(1)))
 
     def _update(self, X: Rows, y: np.ndarray) -> None:
         with ignoring_class_count_warning():

@@ -57,9 +57,8 @@ class CatBoostAdapter(ClassifierAdapter):
             len(params.get(key) or ()) for key in ("class_names", "class_weights")
         )
         if n_named > 2 and not {"loss_function", "objective"} & set(params):
-            self.classifier.set_params(
-                loss_function="MultiClass"
-            )  # two labels imply Logloss
+            # Two labels imply Logloss.
+            self.classifier.set_params(loss_function="MultiClass")
         super()._fit(X, y, weights)
 
     def _predict(self, X: Rows) -> np.ndarray:

@@ -75,10 +75,8 @@ class Preprocessing:
     def fit(self, data: TrainingSet, sampler: Estimator = None) -> TrainingSet:
         """Fit the steps, and return what the classifier is to train on."""
         if sampler is not None and reads_raw_rows(sampler):
-            data, sampler = (
-                self._resample(sampler, replace(data, X=source_rows(data.X))),
-                None,
-            )
+            data = self._resample(sampler, replace(data, X=source_rows(data.X)))
+            sampler = None
         data = replace(data, X=self.shared.transform(data.X))
         for step in self.steps:
             if _is_sampler(step):

@@ -158,10 +158,8 @@ def _new_body(architecture: str, channels: int, side: int) -> Any:
     body = get_model(architecture)
     start_quickly(body)
     if side <= _MAX_SMALL_SIDE:  # the usual stem would shrink these fourfold at once
-        body.conv1, body.maxpool = (
-            nn.Conv2d(channels, 64, 3, 1, 1, bias=False),
-            nn.Identity(),
-        )
+        body.conv1 = nn.Conv2d(channels, 64, 3, 1, 1, bias=False)
+        body.maxpool = nn.Identity()
     else:
         body.conv1 = nn.Conv2d(channels, 64, 7, 2, 3, bias=False)
     nn.init.kaiming_normal_(body.conv1.weight, mode="fan_out", nonlinearity="relu")

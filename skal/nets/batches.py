@@ -78,9 +78,8 @@ class TrainingBatches(ScoringBatches):
         self.crop, self.flip = crop and not module.frozen, flip and not module.frozen
         examples, selection = self.examples, self.examples.selection
         size = batch_size if selection is None else count_candidates(selection, batch_size)
-        self.size = max(
-            MIN_BATCH_ROWS, min(len(self.places), size)
-        )  # a lone row is doubled
+        # A lone row is doubled.
+        self.size = max(MIN_BATCH_ROWS, min(len(self.places), size))
         self.n_chosen = (
             self.size if selection is None else count_chosen(selection, self.size)
         )

@@ -65,10 +65,8 @@ def _fill(sheet: Worksheet, lines: list[list[Any]]) -> None:
 
 
 def _style(sheet: Worksheet) -> None:
-    bold, grey = (
-        Font(name="Calibri", bold=True),
-        Font(name="Calibri", size=8, color="808080"),
-    )
+    bold = Font(name="Calibri", bold=True)
+    grey = Font(name="Calibri", size=8, color="808080")
     to_fill = PatternFill("solid", fgColor="FFF8DC")
     for cell in sheet[1]:
         cell.font = bold
