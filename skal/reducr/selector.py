@@ -65,10 +65,11 @@ class REDUCRSelector(DecisionClassifier):
         ``rule="reducr"`` or with subgroups, unless the reference is frozen.
     holdout : float, int or "auto", default="auto"
         The share or number of rows to set aside when there is no `X_val`. "auto" is a
-        quarter, up to about 10,000 rows. Under ``rule="auto"``, `fit` takes only an
-        eighth of a rare group; if that is too few to tune on, it sets nothing aside and
-        cross-validates on the kept rows, in three more fits. A group with no row in the
-        holdout lends it some, which can still be selected.
+        quarter, up to about 10,000 rows, but 750 of each group that can give them. Under
+        ``rule="auto"``, `fit` takes only an eighth of a rare group; if that is too few
+        to tune on, it sets nothing aside and cross-validates on the kept rows, in three
+        more fits. A group with no row in the holdout is judged on up to 750 of its own
+        rows, which can still be selected.
     superclasses : dict, default=None
         Maps each class to a superclass, which then takes its place in the groups.
     eta : float or "auto", default="auto"
