@@ -106,13 +106,14 @@ class Comparison:
     ) -> ComparisonDisplay:
         """Plot each learner's mean curve, with a band of two standard errors."""
         self._curve(self.curves.learner[0], metric)
+        selectors = self._selectors
         names = {
-            name: f"{name} (reads all labels)" if name in self._selectors else str(name)
+            name: f"{name} (reads all labels)" if name in selectors else str(name)
             for name in self.curves.learner.unique()
         }
         display = plots.lines(self.curves, "n_labels", metric, "learner", names, ax)
         display.ax_.set(
-            xlabel="Training rows" if self._selectors else "Labels",
+            xlabel="Training rows" if selectors else "Labels",
             ylabel=metric.replace("_", " ").capitalize(),
         )
         return display

@@ -140,9 +140,8 @@ class LeanHoldout(Holdout):
         to_spare = counts - self.fraction * counts.sum() / n_cells
         least = np.minimum(_LEAN_SHARE * counts, enough)
         # Rather than cost three more fits, a cell gives the minimum if it keeps as many.
-        usual = np.maximum(
-            _AUTO_SHARE * counts, _MIN_PER_CELL * (counts >= 2 * _MIN_PER_CELL)
-        )
+        minimum = np.where(counts >= 2 * _MIN_PER_CELL, _MIN_PER_CELL, 0)
+        usual = np.maximum(_AUTO_SHARE * counts, minimum)
         most = np.minimum(usual, np.maximum(enough, _MAX_ROWS / n_cells))
         return to_spare.clip(least, most).astype(np.intp)
 

@@ -150,10 +150,8 @@ class SingleFitRun:
         if self.is_sampler or not (self._can_weigh or is_flexible(self.model)):
             worth, hardness = agreement, np.ones(len(error))
         elif is_flexible(self.model):
-            worth = screening.trust
-            hardness = error + (
-                _AMPLE_EASY_CHANCE if n_keep >= _AMPLE_ROWS else _EASY_CHANCE
-            )
+            easy_chance = _AMPLE_EASY_CHANCE if n_keep >= _AMPLE_ROWS else _EASY_CHANCE
+            worth, hardness = screening.trust, error + easy_chance
         else:
             worth = screening.trust * agreement**_AGREEMENT_POWER
             hardness = error + _EASY_CHANCE
