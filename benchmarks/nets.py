@@ -3,7 +3,6 @@
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -49,11 +48,11 @@ class Transformed(torch.utils.data.Dataset):
 
 
 class TunedNet(NeuralNetClassifier):
-    """skorch with bfloat16 and channels-last."""
+    """skorch with channels-last and, where the hardware has it, bfloat16."""
 
     def infer(self, x, **fit_params):
         x = x.to(self.device, non_blocking=True, memory_format=torch.channels_last)
-        with torch.autocast(x.device.type, torch.bfloat16):
+        with runtime.fast_precision(x.device):
             return self.module_(x).float()
 
 
@@ -100,20 +99,14 @@ def train_resnet(name, split, n_rows, epochs, batch_size, n_test=10_000):
     return epochs * len(y) / seconds, 100 * np.mean(net.predict(X_test) == y_test)
 
 
-def training(split, peers=("stock skorch", "tuned skorch"), cpu_epochs=10):
+def training(split):
     """ResNet-18 at two batch sizes."""
-    n_rows, epochs, n_test = (6016, 40, 10_000) if GPU else (1024, cpu_epochs, 2000)
+    n_rows, epochs, n_test = (6016, 40, 10_000) if GPU else (1024, 10, 2000)
     ResNetClassifier(max_epochs=1).fit(split.X[:256], split.y[:256])  # loads the kernels
     for size in 128, 32:
-        for name in *peers, "skal":
+        for name in "stock skorch", "tuned skorch", "skal":
             rate, accuracy = train_resnet(name, split, n_rows, epochs, size, n_test)
             print(f"batch {size}, {name}: {rate:,.0f} images/s, accuracy {accuracy:.1f}%")
-
-
-def float32(split):
-    """The same, briefly, as on hardware that has no bfloat16."""
-    with patch.object(runtime, "fast_dtype", lambda device: torch.float32):
-        training(split, peers=["stock skorch"], cpu_epochs=2)
 
 
 def report_run(name, learner, split):
@@ -213,10 +206,7 @@ def photographs(split):
     print(f"{n_files:,} files: skal {ours:.0f} s, tuned skorch {theirs:.0f} s")
 
 
-ROWS = {
-    row.__name__: row
-    for row in (training, float32, frozen, long_tail, choosing, photographs)
-}
+ROWS = {row.__name__: row for row in (training, frozen, long_tail, choosing, photographs)}
 
 if __name__ == "__main__":
     parser = make_parser(__doc__)

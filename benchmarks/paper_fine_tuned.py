@@ -6,6 +6,7 @@ Images are not augmented, or ten epochs would leave up to a seventh of them unfi
 
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
@@ -26,34 +27,32 @@ METHODS = {
 }
 
 
-def lay_out_celeba(folder: Path, root: Path = Path("build/celeba")) -> Path:
+def lay_out_celeba(folder: Path, root: Path) -> None:
     """Link the sample into CelebA's own layout; its validation faces are tested on too."""
-    if not root.exists():
-        (root / "img_align_celeba").mkdir(parents=True)
-        files = (folder / "images" / "celeba").resolve().glob("*.jpg")
-        paths = {path.name.split("_")[1]: path for path in files}
-        for name, path in paths.items():
-            (root / "img_align_celeba" / name).symlink_to(path)
-        table = pd.read_csv(folder / "images" / "celeba.csv.zip", index_col="filename")
-        table = table.loc[sorted(paths)]
-        (root / "list_attr_celeba.txt").write_text(
-            f"{len(table)}\n{table.to_csv(sep=' ', index_label=False)}"
-        )
-        parts = pd.Series(np.where(table.index > LAST_TRAINING_FACE, 2, 0), table.index)
-        parts.to_csv(root / "list_eval_partition.txt", sep=" ", header=False)
-    return root
+    files = (folder / "images" / "celeba").resolve().glob("*.jpg")
+    paths = {path.name.split("_")[1]: path for path in files}
+    (root / "img_align_celeba").mkdir()
+    for name, path in paths.items():
+        (root / "img_align_celeba" / name).symlink_to(path)
+    table = pd.read_csv(folder / "images" / "celeba.csv.zip", index_col="filename")
+    table = table.loc[sorted(paths)]
+    (root / "list_attr_celeba.txt").write_text(
+        f"{len(table)}\n{table.to_csv(sep=' ', index_label=False)}"
+    )
+    parts = pd.Series(np.where(table.index > LAST_TRAINING_FACE, 2, 0), table.index)
+    parts.to_csv(root / "list_eval_partition.txt", sep=" ", header=False)
 
 
 SETS = {
-    "cifar10_lt": lambda folder, seed: step_imbalanced(
-        load_cifar(folder), folders.RARE_CLASSES, 0.1, seed
+    "cifar10_lt": lambda args, seed: step_imbalanced(
+        load_cifar(args.data), folders.RARE_CLASSES, 0.1, seed
     ),
-    "celeba": lambda folder, seed: folders.celeba(lay_out_celeba(folder)),
+    "celeba": lambda args, seed: folders.celeba(args.celeba),
 }
 
 
-def load(name, seed, folder):
-    split = SETS[name](folder, seed)
+def load(name, seed, args):
+    split = SETS[name](args, seed)
     rows = np.random.default_rng(seed).permutation(len(split.y))[:POOL_ROWS]
     subgroups = None if split.subgroups is None else split.subgroups[rows]
     return replace(split, X=split.X[rows], y=split.y[rows], subgroups=subgroups)
@@ -84,7 +83,7 @@ def describe(learner, split):
 
 
 def run(name, seed, args):
-    split = load(name, seed, args.data)
+    split = load(name, seed, args)
     return [
         {"data": name, "method": method, **describe(fit(method, split, seed), split)}
         for method in args.methods
@@ -96,6 +95,9 @@ if __name__ == "__main__":
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     args = parser.parse_args()
-    lay_out_celeba(args.data)  # before the workers would all try to
-    table = run_all(run, args.sets, args).groupby(["data", "method"], sort=False)
+    with TemporaryDirectory() as scratch:
+        args.celeba = Path(scratch)
+        if "celeba" in args.sets:
+            lay_out_celeba(args.data, args.celeba)
+        table = run_all(run, args.sets, args).groupby(["data", "method"], sort=False)
     print(table.mean().join(table.worst.std().rename("sd of worst")).round(1).to_string())
