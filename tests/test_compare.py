@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from skal import ActiveLearner, REDUCRSelector, TunedDecisionClassifier, compare
+from skal.evaluation import Comparison
 from skal.metrics import worst_group_accuracy
 from skal.strategies import Margin
 from tests.helpers import Recorder, make_people, make_people_model, make_table
@@ -110,6 +111,16 @@ def test_rates_are_drawn_between_0_and_1_and_beside_the_legend(crowded, plot):
 def test_a_score_that_is_no_rate_is_not_clipped():
     losses = run({"skal": active()}, scoring="neg_log_loss")
     assert losses.plot("neg_log_loss", ax=Figure().subplots()).ax_.get_ylim()[0] < 0
+
+
+def test_no_band_is_clipped_if_any_learner_scores_outside_0_to_1():
+    curves = pd.DataFrame(
+        {"learner": list("aabb"), "repeat": [0, 1] * 2, "n_labels": 9, "gain": [0, 1, 2, 4]}
+    )
+    display = Comparison(curves, curves[:0], curves[:0]).plot(
+        "gain", ax=Figure().subplots()
+    )
+    assert display.bands_["a"].get_segments()[0][:, 1] == pytest.approx([-0.5, 1.5])
 
 
 def test_of_many_groups_the_extremes_are_named(crowded):

@@ -54,8 +54,9 @@ def lines(
     """Draw a line for each value of `hue`, in grey unless `names` has a name for it."""
     ax, artists, bands = axes(ax, _SIZE), {}, {}
     alpha = min(0.15, 0.4 / len(names))  # many bands would blend into one
+    is_rate = _is_rate(table[y])
     for key, (dashes, color) in zip(names, cycle(product(_DASHES, _COLORS))):
-        mean, low, high = _mean_and_bounds(table[table[hue] == key], x, y)
+        mean, low, high = _mean_and_bounds(table[table[hue] == key], x, y, is_rate)
         style = {"color": color, "marker": "o", "markersize": 3 if len(mean) > 1 else 7}
         (artists[key],) = ax.plot(mean, linestyle=dashes, label=names[key], **style)
         if len(mean) > 1:
@@ -67,7 +68,7 @@ def lines(
         means = others.pivot_table(y, x, hue)
         label = f"{means.shape[1]} more"
         entries += ax.plot(means, color="0.8", linewidth=0.8, zorder=0, label=label)[:1]
-    _finish(ax, table[y], entries)
+    _finish(ax, entries, is_rate)
     return ComparisonDisplay(ax, ax.figure, artists, bands)
 
 
@@ -76,9 +77,10 @@ def bars(
 ) -> ComparisonDisplay:
     """Draw a cluster of bars for each of `ticks`, which are values of `x`."""
     ax, artists, width = axes(ax, _SIZE), {}, 0.8 / table[hue].nunique()
-    styles = cycle(product(_HATCHES, _COLORS))
+    styles, is_rate = cycle(product(_HATCHES, _COLORS)), _is_rate(table[y])
     for place, (key, part) in enumerate(table.groupby(hue, sort=False)):
-        mean, low, high = (values.reindex(ticks) for values in _mean_and_bounds(part, x, y))
+        summary = _mean_and_bounds(part, x, y, is_rate)
+        mean, low, high = (values.reindex(ticks) for values in summary)
         centers = np.arange(len(ticks)) - 0.4 + (place + 0.5) * width
         hatch, color = next(styles)
         style = {"color": color, "hatch": hatch, "error_kw": {"elinewidth": 1}}
@@ -87,15 +89,15 @@ def bars(
     is_crowded = sum(map(len, ticks)) > _MAX_LEVEL_TEXT
     slant = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
     ax.set_xticks(range(len(ticks)), ticks, parse_math=False, **slant)
-    _finish(ax, table[y], list(artists.values()))
+    _finish(ax, list(artists.values()), is_rate)
     bands = {key: cluster.errorbar for key, cluster in artists.items()}
     return ComparisonDisplay(ax, ax.figure, artists, bands)
 
 
-def _mean_and_bounds(table: pd.DataFrame, x: str, y: str) -> list[pd.Series]:
+def _mean_and_bounds(table: pd.DataFrame, x: str, y: str, is_rate: bool) -> list[pd.Series]:
     grouped = table.groupby(x)[y]
     mean, reach = grouped.mean(), 2 * grouped.sem().fillna(0)
-    ends = (0, 1) if _is_rate(table[y]) else (None, None)
+    ends = (0, 1) if is_rate else (None, None)
     return [mean, (mean - reach).clip(*ends), (mean + reach).clip(*ends)]
 
 
@@ -103,8 +105,8 @@ def _is_rate(values: pd.Series) -> bool:
     return bool(values.dropna().between(0, 1).all())
 
 
-def _finish(ax: Any, values: pd.Series, entries: list[Any]) -> None:
-    if _is_rate(values):
+def _finish(ax: Any, entries: list[Any], is_rate: bool) -> None:
+    if is_rate:
         ax.set_ylim(np.clip(ax.get_ylim(), 0, 1))
         for line in ax.lines:
             line.set_clip_on(False)  # or half of a line at 0 or 1 would be cut off
