@@ -13,7 +13,7 @@ from skal.decision.decision import Decision
 from skal.decision.held_out import HeldOut, RefitError, score_out_of_fold
 from skal.decision.hidden_groups import infer_subgroups
 from skal.decision.tuning import Tuner
-from skal.decision.weights import group_weights
+from skal.decision.weights import WeightScope, group_weights
 from skal.models import ClassifierAdapter
 from skal.objectives import Objective, WorstGroup, as_objective
 
@@ -95,14 +95,14 @@ class Balancing(BaseEstimator):
         start: ClassifierAdapter | None = None,
     ) -> ClassifierAdapter:
         """Fit a model on real labels, under the sampler and any weights."""
-        weigh = partial(self._weights, model)
+        weigh = partial(group_weights, scope=self._weight_scope(model))
         return model.fit(data, weigh=weigh, sampler=self.sampler, start=start)
 
     def fits_plainly(self, model: ClassifierAdapter, subgroups: Subgroups) -> bool:
         """Tell whether `fit_model` would come to the same as a plain fit."""
-        has_gaps = len(subgroups.names) > 1 and self._weighs_subgroups(model)
-        needs_weights = has_gaps if self._tunes(model) else self.balance is not None
-        return self.sampler is None and not needs_weights
+        scope = self._weight_scope(model)
+        is_moot = scope == "subgroups" and len(subgroups.names) == 1
+        return self.sampler is None and (scope is None or is_moot)
 
     def fit_on_pool(
         self,
@@ -219,24 +219,20 @@ class Balancing(BaseEstimator):
     def _may_retrain(self, model: ClassifierAdapter) -> bool:
         return model.can_retrain and self.sampler is None
 
-    def _weighs_subgroups(self, model: ClassifierAdapter) -> bool:
-        # Own thresholds, or else retraining, close gaps between subgroups better.
-        is_closed_otherwise = self.is_per_group or self._may_retrain(model)
-        return as_objective(self.objective).reads_subgroups and not is_closed_otherwise
-
-    def _weights(self, model: ClassifierAdapter, data: TrainingSet) -> np.ndarray | None:
-        if self.balance is None or (
-            self._tunes(model) and not self._weighs_subgroups(model)
-        ):
+    def _weight_scope(self, model: ClassifierAdapter) -> WeightScope:
+        """Return what row weights must even out, because nothing else does."""
+        if self.balance is None:
             return None
+        if self._tunes(model):  # the decision evens out the classes
+            # Own thresholds, or else retraining, close gaps between subgroups better.
+            is_closed_otherwise = self.is_per_group or self._may_retrain(model)
+            reads_subgroups = as_objective(self.objective).reads_subgroups
+            return "subgroups" if reads_subgroups and not is_closed_otherwise else None
         is_corrected = (
             self.sampler is not None
             or model.preprocessing.resamples
             or model.has_class_weights
         )
-        keep_class_totals = (
-            self._tunes(model)
-            or model.balances_classes
-            or (is_corrected and not self.is_reweighted)
-        )
-        return group_weights(data, keep_class_totals=keep_class_totals)
+        if model.balances_classes or (is_corrected and not self.is_reweighted):
+            return "subgroups"
+        return "groups"

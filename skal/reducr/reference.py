@@ -10,7 +10,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from skal.data import TrainingSet, check_memory, distinct, draw_seed, sum_by
 from skal.decision.calibration import Calibration
 from skal.decision.tuning import underfits
-from skal.decision.weights import group_weights
+from skal.decision.weights import WeightScope, group_weights
 from skal.models import ClassifierAdapter, attempt_fit
 from skal.models.adapter import Weigher
 from skal.reducr.priorities import Priorities
@@ -144,7 +144,8 @@ class WeightedReference(Reference):
         return model.as_proba(model.scores_of(X, rows, self.n_jobs), classes)
 
     def _weighers(self) -> list[Weigher | None]:
-        return [partial(group_weights, keep_class_totals=self.template.balances_classes)]
+        scope: WeightScope = "subgroups" if self.template.balances_classes else "groups"
+        return [partial(group_weights, scope=scope)]
 
 
 class BalancedReference(WeightedReference):

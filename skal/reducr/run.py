@@ -226,7 +226,7 @@ class SelectionRun:
 def _even_weights(data: TrainingSet, kept: np.ndarray) -> np.ndarray:
     """Return weights of 1 / group size among the kept rows."""
     labels = TrainingSet(None, data.y[kept], data.subgroups[kept])
-    weights = group_weights(labels, keep_class_totals=False) if len(kept) else None
+    weights = group_weights(labels, "groups") if len(kept) else None
     return np.empty(0) if weights is None else weights
 
 
