@@ -272,6 +272,14 @@ def test_a_column_of_lists_is_named():
         ActiveLearner().fit(pd.DataFrame({"tags": [["a"], ["b", "c"]]}), oracle=no_oracle)
 
 
+@pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("other", [[1, 2, 3], list("abc")])
+def test_a_column_with_an_infinity_is_named(kind, other):
+    frame = kind({"ratio": [None, -np.inf, 1.0], "other": other})
+    with pytest.raises(ValueError, match=r"\['ratio'\] hold infinite"):
+        ActiveLearner().fit(frame, oracle=no_oracle)
+
+
 def test_a_step_may_return_a_generator():
     lower = FunctionTransformer(lambda texts: (text.lower() for text in texts))
     learner = ActiveLearner(make_pipeline(lower, TfidfVectorizer(), LogisticRegression()))

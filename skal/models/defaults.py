@@ -46,7 +46,8 @@ def default_estimator(X: Rows = None) -> Estimator:
     if X is None or isinstance(X, dict):
         return plain
     if nw.dependencies.is_into_dataframe(X):
-        encoder = _encode_frame(nw.from_native(X, eager_only=True))
+        _refuse_infinities(X)
+        encoder = frame_encoder(X)
         return plain if encoder is None else make_pipeline(encoder, plain)
     if not is_lazy(X) and len(getattr(X, "shape", ())) == 2:
         return plain
@@ -74,8 +75,20 @@ def _are_images(values: list[Any]) -> bool:
     return all(map(is_image, values[:20]))
 
 
-def _encode_frame(frame: Any) -> Estimator:
+def _refuse_infinities(X: Rows) -> None:
+    """Name the columns, which scikit-learn's own error does not."""
+    columns = nw.from_native(X, eager_only=True).iter_columns()
+    floats = (column for column in columns if column.dtype.is_float())
+    if names := [column.name for column in floats if np.isinf(column.to_numpy()).any()]:
+        raise ValueError(
+            f"The columns {names} hold infinite values. Replace those with NaN, which "
+            "counts as a gap, or with a number."
+        )
+
+
+def frame_encoder(X: Rows) -> Estimator:
     """Return a transformer for each kind of column; None for numbers without gaps."""
+    frame = nw.from_native(X, eager_only=True)
     columns = list(frame.iter_columns())
     is_plain = (c.dtype.is_numeric() or c.dtype == nw.Boolean for c in columns)
     if all(is_plain) and not any(pd.isna(column.to_numpy()).any() for column in columns):

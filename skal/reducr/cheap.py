@@ -17,7 +17,7 @@ from skal.data import Estimator, Rows
 from skal.data.rows import NotNumericError, as_matrix
 from skal.models import ClassifierAdapter, adapt
 from skal.models.boosters import CatBoostAdapter
-from skal.models.defaults import default_estimator
+from skal.models.defaults import frame_encoder
 from skal.models.preprocessing import split_pipeline
 
 #: Wider input is text or an embedding, on which a linear model beats a small forest.
@@ -90,5 +90,5 @@ def _has_flexible_part(estimator: Estimator) -> bool:
 
 def _fit_encoder(X: Rows) -> Estimator:
     """Return what turns a frame's strings, dates and gaps into numbers, if it has any."""
-    default = default_estimator(X) if nw.dependencies.is_into_dataframe(X) else None
-    return default[0].fit(X) if isinstance(default, Pipeline) else None
+    encoder = frame_encoder(X) if nw.dependencies.is_into_dataframe(X) else None
+    return None if encoder is None else encoder.fit(X)
