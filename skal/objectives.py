@@ -33,8 +33,9 @@ class Confusion(Protocol):
     The last two axes are the subgroup and the class.
     """
 
-    #: The classes that the model predicts.
+    #: The classes that the model predicts, and all that are known.
     classes: np.ndarray
+    known_classes: np.ndarray
 
     @property
     def label_counts(self) -> np.ndarray:
@@ -284,7 +285,8 @@ class Cost(Objective):
     ----------
     matrix : array-like of shape (n_classes, n_classes)
         ``matrix[i][j]`` is the cost of predicting class j for a row of class i, with the
-        classes in sorted order, as in `sklearn.metrics.confusion_matrix`.
+        classes in sorted order, as in `sklearn.metrics.confusion_matrix`. A data frame
+        whose index or columns are the classes is read by those names, in any order.
 
     See Also
     --------
@@ -322,7 +324,14 @@ class Cost(Objective):
 
     def merit(self, confusion: Confusion) -> np.ndarray:
         """Return minus the total cost."""
-        return -np.tensordot(confusion.matrix, np.asarray(self.matrix, dtype=float))
+        return -np.tensordot(confusion.matrix, self._costs(confusion.known_classes))
+
+    def _costs(self, classes: np.ndarray) -> np.ndarray:
+        costs = np.asarray(self.matrix, dtype=float)
+        for axis, names in enumerate(getattr(self.matrix, "axes", ())):
+            if set(names) == set(classes.tolist()):
+                costs = costs.take(names.get_indexer(classes), axis)
+        return costs
 
 
 class _Function(Objective):

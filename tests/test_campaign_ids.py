@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 from scipy import sparse
 
+from skal import Campaign
 from tests.campaigns import FRAME, TRUTH, filled, start
 
 SHUFFLED = FRAME.sample(frac=1, random_state=0)
@@ -163,3 +164,51 @@ def test_without_ids_a_refusal_names_the_change(before, after, cause, tmp_path):
     start(before, ids=None, path=tmp_path / "c.db")
     with pytest.raises(ValueError, match=f"{cause}.*ids="):
         start(after, ids=None, path=tmp_path / "c.db")
+
+
+def test_a_filtered_default_index_of_a_new_export_is_refused(tmp_path):
+    def export(frame):
+        return frame.reset_index(drop=True).query("x0 > -1")
+
+    assert np.diff(export(FRAME).index).max() > 1
+    start(export(FRAME), path=tmp_path / "c.db").close()
+    with pytest.raises(ValueError, match="under other ids"):
+        start(export(SHUFFLED), path=tmp_path / "c.db")
+
+
+def test_integer_ids_may_have_edited_rows_that_equal_others(tmp_path):
+    counts = pd.DataFrame({"visits": np.arange(60.0)}, 3 * np.arange(60))
+    start(counts, path=tmp_path / "c.db").tell(3, "yes")
+    assert start(counts + 50, path=tmp_path / "c.db").labels == {3: "yes"}
+
+
+def test_columns_that_are_indexed_by_id_in_another_order_are_refused(tmp_path):
+    pool, column = FRAME.reset_index(drop=True), TRUTH[::-1]
+    campaign = start(pool, TRUTH[:5].reindex(FRAME.index), ids=FRAME.index)
+    for call in (
+        lambda: start(pool, column, ids=FRAME.index),
+        lambda: Campaign(campaign.learner, pool, ids=FRAME.index, subgroups=column),
+        lambda: campaign.write_sheet(tmp_path / "sheet.csv", show=column),
+        lambda: campaign.ask(among=column == "yes"),
+    ):
+        with pytest.raises(ValueError, match="indexed by the ids in another order"):
+            call()
+
+
+def test_without_ids_labels_of_a_shuffled_index_are_refused():
+    pool = FRAME.reset_index(drop=True)
+    start(pool, ids=None).tell(pool.index[:2], ["no", "no"])
+    campaign = start(pool[::-1], ids=None)
+    with pytest.raises(ValueError, match="labels from its index"):
+        campaign.tell(campaign.X.index[:2], ["no", "no"])
+    with pytest.raises(ValueError, match="labels from its index"):
+        campaign.ask(among=campaign.X.index[:9])
+
+
+@pytest.mark.filterwarnings("ignore:.*inplace")
+def test_sorting_the_frame_in_place_leaves_an_open_campaign_as_it_was(tmp_path):
+    campaign = start(pool := FRAME.copy())
+    pool.sort_values("x1", inplace=True)
+    campaign.ask(9)
+    sheet = pd.read_csv(filled(campaign, tmp_path, "yes"))
+    np.testing.assert_allclose(sheet.x0, FRAME.x0[sheet.id])

@@ -184,3 +184,11 @@ def test_a_report_is_of_one_moment_and_renders_with_text_as_text():
     assert 'src="data:image/png' in page
     assert [len(line.get_xdata()) for line in report.plot().lines] == [5, 5, 5]
     assert "too few labels" in repr(campaign.report())
+
+
+def test_copies_of_a_row_do_not_vouch_for_its_wrong_label():
+    X, y = make_blobs(60, centers=[[-4, 0], [4, 0]], random_state=0)
+    y[:2] = 1 - y[:2]
+    learner = ActiveLearner(ExtraTreesClassifier(10), random_state=0)
+    suspects = Campaign(learner, np.tile(X, (3, 1)), np.tile(y, 3)).report().suspects
+    assert (suspects.query("row % 60 < 2").eval("label != likeliest")).all()

@@ -6,10 +6,13 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
-from imblearn.over_sampling import SMOTE
+from imblearn.over_sampling import SMOTE, RandomOverSampler
+from imblearn.pipeline import make_pipeline as make_sampling_pipeline
 from scipy.optimize import minimize
 from scipy.special import softmax
 from sklearn.calibration import calibration_curve
+from sklearn.compose import make_column_transformer
+from sklearn.datasets import load_digits
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
@@ -21,7 +24,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from sklearn.svm import LinearSVC
 
-from skal import ActiveLearner
+from skal import ActiveLearner, TunedDecisionClassifier
 from skal.decision.calibration import Calibration, fit_blend
 from skal.decision.evidence import Evidence, Outcome
 from skal.decision.offsets import tune_offsets
@@ -191,3 +194,20 @@ def test_the_blend_minimises_its_penalised_log_loss():
     slopes, bias = fit_blend(list(logits), targets, subgroups, 4)
     expected = minimize(loss, np.zeros(14)).x
     np.testing.assert_allclose([*slopes, *bias.ravel()], expected, atol=0.02)
+
+
+def test_a_model_that_cannot_score_the_pool_is_reweighted():
+    frame = X.assign(side=X.side.mask(X.index == 5999, 7))
+    encode = make_column_transformer((OneHotEncoder(), ["side"]), remainder="passthrough")
+    model = make_pipeline(encode, LogisticRegression())
+    tuned = TunedDecisionClassifier(model, pool_steps=0, random_state=0)
+    tuned.fit(frame, with_gaps(6000, slice(200), Y[:200]))
+    assert "no tuned decision: Found unknown categories" in tuned.decision_.notes[0]
+    assert tuned.score(X_TEST, Y_TEST) > 0.75
+
+
+def test_self_training_works_behind_a_sampler():
+    images, digits = load_digits(return_X_y=True)
+    model = make_sampling_pipeline(RandomOverSampler(), LogisticRegression(max_iter=300))
+    learner = ActiveLearner(model, budget=80, random_state=2).fit(images / 16, digits)
+    assert learner.decision_.n_model_labeled == len(digits) - 80

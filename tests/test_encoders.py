@@ -355,3 +355,11 @@ def test_bad_models_and_sizes_are_refused(tmp_path):
     mixer = save_timm(tmp_path, "gmlp_ti16_224", img_size=32)
     with pytest.raises(ValueError, match="takes only image_size=32"):
         ImageEncoder(mixer).transform(IMAGES)
+
+
+def test_transparent_pixels_are_white_in_any_form(vit, tmp_path):
+    drawing = np.dstack([0 * IMAGES[0], 255 * np.eye(8, dtype="u1")])
+    Image.fromarray(drawing).save(path := tmp_path / "drawing.png")
+    forms = [255 - drawing[..., 3], drawing, Image.fromarray(drawing), path]
+    plain, *others = ImageEncoder(vit, image_size=32).transform(forms)
+    np.testing.assert_allclose(others, [plain] * 3, atol=ROUNDING)

@@ -13,6 +13,7 @@ from sklearn.ensemble import (
 )
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, SGDClassifier
+from sklearn.model_selection import StratifiedKFold
 from sklearn.multiclass import OutputCodeClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -303,3 +304,42 @@ def test_bad_parameters_are_refused_before_a_label_is_bought(settings, cause):
 def test_bad_input_is_refused_before_a_label_is_bought(settings, X, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
         ActiveLearner(**settings).fit(X, oracle=no_oracle)
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"strategy": "minority", "max_candidates": 50}], ids=["all", "sample"]
+)
+def test_a_subgroup_may_run_out_of_unlabelled_rows(settings):
+    X, y = make_table(600)
+    learner = ActiveLearner(budget=150, random_state=0, **settings)
+    learner.fit(
+        X, with_gaps(600, [0, 1], y[:2]), oracle=y.take, subgroups=np.arange(600) > 1
+    )
+    assert len(learner.labels_) == 150
+
+
+def test_an_oracle_may_answer_with_a_dict_in_the_order_of_the_rows():
+    X, y = make_table()
+    learner = ActiveLearner(budget=30, random_state=0)
+    learner.fit(X, oracle=lambda rows: {row: y[row] for row in rows})
+    assert (learner.labels_ == y[learner.labeled_indices_]).all()
+    with pytest.raises(ValueError, match="another order"):
+        learner.fit(X, oracle=lambda rows: {row: y[row] for row in rows[::-1]})
+
+
+def test_random_state_reaches_a_splitter_inside_the_estimator():
+    X, y = make_table()
+    model = CalibratedClassifierCV(LinearSVC(), cv=StratifiedKFold(2, shuffle=True))
+    learner = ActiveLearner(
+        model, "margin", 60, batch_size=30, balance=None, random_state=0
+    )
+    first, second = (learner.fit(X, y).predict_proba(X) for _ in range(2))
+    np.testing.assert_array_equal(first, second)
+    assert model.cv.random_state is None
+
+
+def test_subgroups_that_are_nowhere_complete_cannot_be_inferred():
+    X, _ = make_table()
+    subgroups = pd.DataFrame({"sex": X[:, 0] > 0, "site": None})
+    with pytest.raises(ValueError, match="empty columns"):
+        ActiveLearner(infer_subgroups=True).fit(X, oracle=no_oracle, subgroups=subgroups)

@@ -150,3 +150,10 @@ params = {"subgroups": X[:, 1] > 3}
 cross_validate(learner, X, y, scoring=scorer, params=params, cv=2, error_score="raise")
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("name", ["y_pred", "subgroups", "sample_weight"])
+def test_a_series_in_another_order_than_y_true_is_refused(name):
+    y = pd.Series([1, 1, 2, 2], list("abcd"))
+    with pytest.raises(ValueError, match=f"{name} has the index of y_true in another"):
+        worst_group_accuracy(y, **{"y_pred": y, name: y[::-1]})

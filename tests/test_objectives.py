@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from scipy.special import expit, softmax
 from scipy.stats import beta
 from sklearn.base import clone
+from sklearn.datasets import load_digits
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
@@ -28,6 +29,7 @@ from sklearn.metrics import (
 )
 from sklearn.model_selection import GridSearchCV
 from sklearn.multiclass import OutputCodeClassifier
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC, LinearSVC
 from xgboost import XGBClassifier
@@ -377,3 +379,33 @@ def test_what_cannot_be_exported_is_named(settings, cause):
     fitted = clone(TunedDecisionClassifier(**settings)).fit(frame, y, subgroups="f")
     with pytest.raises(ValueError, match=cause):
         fitted.to_sklearn()
+
+
+@pytest.mark.parametrize("is_flipped", [False, True])
+def test_the_export_predicts_the_same_where_probabilities_saturate(is_flipped):
+    images, digits = load_digits(return_X_y=True)
+    tuned = TunedDecisionClassifier(GaussianNB(), random_state=0)
+    tuned.fit(images, (digits == 8) ^ is_flipped)
+    assert min(tuned.decision_.threshold, 1 - tuned.decision_.threshold) < 1e-15
+    assert (tuned.to_sklearn().predict(images) == tuned.predict(images)).all()
+
+
+def test_a_frame_of_costs_is_read_by_its_names():
+    y, names = np.array(["ok", "fraud"])[Y], ["ok", "fraud"]
+    frame = pd.DataFrame([[0, 1], [20, 0]], names, names)
+    expected, *others = (
+        TunedDecisionClassifier(objective=Cost(costs), random_state=0).fit(X, y).predict(X)
+        for costs in ([[0, 20], [1, 0]], frame, frame.sort_index())
+    )
+    assert all((predicted == expected).all() for predicted in others)
+
+
+def test_the_display_and_its_floor_are_of_the_class_that_was_tuned_for():
+    tuned = TunedDecisionClassifier(objective=MinPrecision(0.5), random_state=0)
+    tuned.fit(X, np.append(9, Y[1:]))
+    own, other = (
+        DecisionDisplay.from_estimator(tuned, label, ax=Figure().subplots()).ax_
+        for label in (None, 0)
+    )
+    assert (own.get_title(), own.lines[-1].get_label()) == ("Class 1", "Floor")
+    assert other.lines[-1].get_label() != "Floor"

@@ -284,3 +284,11 @@ def test_a_step_may_return_a_generator():
     lower = FunctionTransformer(lambda texts: (text.lower() for text in texts))
     learner = ActiveLearner(make_pipeline(lower, TfidfVectorizer(), LogisticRegression()))
     assert learner.fit(list(WORDS), SIGNAL).score(list(WORDS), SIGNAL) == 1
+
+
+def test_text_that_starts_with_a_date_is_text():
+    lines = [
+        f"2024-03-01 10:00:00 {('login', 'failure')[y]} on {n}" for n, y in enumerate(Y)
+    ]
+    frame = pd.DataFrame({"line": lines})
+    assert ActiveLearner(random_state=0).fit(frame, Y).score(frame, Y) == 1

@@ -369,3 +369,32 @@ def test_the_step_never_reads_a_value_back(rule):
     }
     result = step({name: value.to("meta") for name, value in batch.items()})
     assert result.logits.shape == (4 if rule else 32, 2)
+
+
+SQUARE = np.pad(np.ones((4, 4)), 2)
+
+
+@pytest.mark.parametrize(
+    ("pixels", "suffix"),
+    [
+        (np.dstack([0 * SQUARE] * 3 + [255 * (1 - SQUARE)]).astype("u1"), "png"),
+        ((65_535 * SQUARE).astype("u2"), "png"),
+        ((255 * SQUARE).astype("i4"), "tif"),
+        (SQUARE.astype("f4"), "tif"),
+    ],
+    ids=["transparent", "16 bits", "32 bits", "floats"],
+)
+def test_files_of_any_depth_decode_to_what_a_person_sees(pixels, suffix, tmp_path):
+    Image.fromarray(pixels).save(path := tmp_path / f"square.{suffix}")
+    decoded = images.decode(path, 8, Image.Resampling.NEAREST)
+    np.testing.assert_array_equal(decoded, np.dstack([255 * SQUARE] * 3))
+
+
+def test_a_list_of_arrays_may_be_flipped_views_but_not_of_mixed_sizes():
+    flipped = [image[..., ::-1] for image in X]
+    net = make_net().fit(flipped, Y)
+    np.testing.assert_allclose(
+        net.predict_proba(flipped), net.predict_proba(np.stack(flipped))
+    )
+    with pytest.raises(ValueError, match="must have one shape"):
+        net.predict([X[0], X[1, :6]])

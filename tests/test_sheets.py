@@ -278,3 +278,17 @@ def test_a_missing_picture_is_reported_and_leaves_its_path(tmp_path):
     with pytest.warns(UserWarning, match=r"1 images.*2\.png"):
         start().write_sheet(tmp_path / "sheet.xlsx", show=paths)
     assert set(pd.read_excel(tmp_path / "sheet.xlsx").data) == set(map(str, paths))
+
+
+def test_a_datasets_own_labels_are_not_shown(tmp_path):
+    class Tickets:
+        def __len__(self):
+            return 60
+
+        def __getitem__(self, row):
+            return {"text": f"ticket {row}", "label": "secret"}
+
+    (campaign := Campaign(ActiveLearner(), np.eye(60))).ask(3)
+    campaign.write_sheet(path := tmp_path / "sheet.csv", show=Tickets())
+    assert "ticket" in path.read_text()
+    assert "secret" not in path.read_text()

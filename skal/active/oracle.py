@@ -1,10 +1,11 @@
 """Buy one batch of labels from an oracle, keeping all that was paid for."""
 
 import reprlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from skal.data import Labels, Rows
 from skal.data.alignment import check_answers
@@ -17,7 +18,8 @@ def buy(
     oracle: Oracle, rows: np.ndarray, X: Rows, labels: Labels
 ) -> tuple[Labels, BaseException | None]:
     """Return the labels with each usable answer added, and what went wrong, if anything."""
-    reply = oracle(rows.copy())
+    if isinstance(reply := oracle(rows.copy()), Mapping):
+        reply = pd.Series(reply, dtype=object)  # so that its keys are checked as an index
     check_answers(reply, rows, X)
     answers: list[Any] = []
     error: BaseException | None = None

@@ -41,7 +41,8 @@ class Campaign:
         Gives the model, the strategy and the budget. It may differ between openings.
     X : any input that the learner takes
         The pool. With `ids` it may change freely between openings; without, it may
-        only grow at its end.
+        only grow at its end. An array is not copied, so leave it as it is while the
+        campaign is open.
     y : array-like of shape (n_rows,), default=None
         Labels that you already have, in the order of X, with gaps for the others. They
         never replace a label in the file.
@@ -93,8 +94,11 @@ class Campaign:
             raise TypeError(
                 f"learner must be an ActiveLearner; got {type(learner).__name__}."
             )
-        self.learner, self.X, self.path = clone_estimator(learner), as_rows(X), path
-        self._ids, self._subgroups = RowIds(ids, self.X), subgroups
+        self.learner, self.path = clone_estimator(learner), path
+        self.X, self._subgroups = _detached(as_rows(X)), _detached(subgroups)
+        self._ids = RowIds(ids, self.X)
+        self._ids.check_column(y, "y")
+        self._ids.check_column(subgroups, "subgroups")
         self._run = run = start_run(self.learner, self.X, subgroups)
         run.check_pool()
         self._journal = open_journal(path, self._ids, run.declared, y)
@@ -315,7 +319,7 @@ class Campaign:
         """
         from skal.campaign.sheets import write_sheet
 
-        rows, show = self._pending_for(by), read_show(show, self.X)
+        rows, show = self._pending_for(by), read_show(show, self._ids)
         write_sheet(self._journal, Path(path).expanduser(), rows, show, as_name(by))
 
     def read_sheet(
@@ -391,7 +395,9 @@ class Campaign:
 
         self._batch_size(n)
         title = title or f"skal {Path(self.path or 'campaign').stem}"
-        return sync(client, self._assignments, ask_up_to_n, read_show(show, self.X), title)
+        return sync(
+            client, self._assignments, ask_up_to_n, read_show(show, self._ids), title
+        )
 
     def fit(self) -> ActiveLearner:
         """Return a copy of the learner, fitted on all labels so far."""
@@ -466,3 +472,12 @@ class Campaign:
                 f"far are {[person for person in pending if person]}."
             )
         return pending[name]
+
+
+def _detached(values: Any) -> Any:
+    """Return a view that keeps its order if the user sorts a frame or a list in place."""
+    if isinstance(values, dict):
+        return {name: _detached(part) for name, part in values.items()}
+    if isinstance(values, pd.DataFrame | pd.Series):
+        return values.copy(deep=False)
+    return values.copy() if isinstance(values, list) else values

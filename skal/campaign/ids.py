@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from skal.data import Rows, count_rows
-from skal.data.alignment import check_aligned, check_answers
+from skal.data.alignment import check_aligned, check_answers, index_of, is_reordered
 from skal.data.labels import as_column
 
 _LARGEST_EXACT_FLOAT = 2**53
@@ -33,9 +33,9 @@ class RowIds:
             )
 
     @property
-    def only_count_rows(self) -> bool:
-        """Whether the ids are consecutive numbers, as those of a default index are."""
-        return self.values.dtype.kind in "iu" and bool((np.diff(self.values) == 1).all())
+    def are_integers(self) -> bool:
+        """Whether the ids are whole numbers, as positions and a default index are."""
+        return self.values.dtype.kind in "iu"
 
     def texts(self, positions: np.ndarray) -> list[str]:
         """Return the ids of some rows in the form that a file keeps."""
@@ -48,6 +48,7 @@ class RowIds:
     def positions(self, rows: Any) -> np.ndarray:
         """Return the positions of the row or rows that a user names."""
         if not self.are_given:
+            self._refuse_index_labels(rows)
             return self._check_positions(np.atleast_1d(rows))
         is_one_tuple = isinstance(rows, tuple) and isinstance(self.values[0], tuple)
         is_many = pd.api.types.is_list_like(rows) and not is_one_tuple
@@ -69,12 +70,23 @@ class RowIds:
                     "among must be rows or a boolean mask, not one of 0 and 1."
                 )
             return np.isin(np.arange(self.n_rows), self.positions(among))
-        check_aligned(among, self.X, "among")
+        self.check_column(among, "among")
         if column.shape != (self.n_rows,):
             raise ValueError(
                 f"among is a mask of shape {column.shape}; the pool has {self.n_rows} rows."
             )
         return np.where(pd.isna(column), False, column).astype(bool)
+
+    def check_column(self, values: Any, name: str) -> None:
+        """Refuse a value for each row whose index is X's, or the ids, in another order."""
+        check_aligned(values, self.X, name)
+        if (own := index_of(values)) is None or own.equals(index_of(self.X)):
+            return
+        if self.are_given and is_reordered(own, pd.Index(self.values)):
+            raise ValueError(
+                f"{name} is indexed by the ids in another order, and must follow the "
+                f"order of X. Pass {name}.loc[ids]."
+            )
 
     def check_answers(self, answers: Any, rows: Any, positions: np.ndarray) -> None:
         """Refuse answers whose pandas index shows that they are for other rows."""
@@ -94,6 +106,17 @@ class RowIds:
                     "order of the rows already, add .to_numpy(). They were not stored. "
                     f"By their index, they are {answers.to_dict()}."
                 )
+
+    def _refuse_index_labels(self, rows: Any) -> None:
+        index = index_of(self.X)
+        if index is None or not (isinstance(rows, pd.Index) and rows.isin(index).all()):
+            return
+        if not np.array_equal(index.get_indexer_for(rows), rows):
+            raise ValueError(
+                "Without ids=, rows are positions in X, but these look like labels from "
+                "its index. Pass X.index.get_indexer(rows) or, if they are positions, "
+                "rows.to_numpy()."
+            )
 
     def _check_positions(self, positions: np.ndarray) -> np.ndarray:
         if positions.ndim != 1 or (len(positions) and positions.dtype.kind not in "iu"):

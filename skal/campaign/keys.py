@@ -57,9 +57,8 @@ class RowKeys:
             return keys
         positions = self.positions(keys)
         names, absent = self.ids.values[positions].tolist(), np.flatnonzero(positions < 0)
-        are_integers = self.ids.values.dtype.kind in "iu"
         for place, text in zip(
             absent, self.store.ids_of([keys[place] for place in absent]), strict=True
         ):
-            names[place] = int(text) if are_integers and text.isdecimal() else text
+            names[place] = int(text) if self.ids.are_integers and text.isdecimal() else text
         return names

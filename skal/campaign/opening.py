@@ -93,7 +93,7 @@ def _witnesses(ids: RowIds) -> str:
 
 def _check_ids_follow_rows(ids: RowIds, header: Header, name: str) -> None:
     """Refuse the default index of a new export, which stays put while the rows move."""
-    if not ids.only_count_rows:
+    if not ids.are_integers:
         return
     stored = json.loads(header.outline or "")
     rows = ids.find(list(stored["witnesses"]))
@@ -104,10 +104,13 @@ def _check_ids_follow_rows(ids: RowIds, header: Header, name: str) -> None:
     if len(changed) < _MIN_MOVED:
         return
     hashes, counts = np.unique(hash_rows(ids.X, stored["columns"])[0], return_counts=True)
-    if np.isin(changed, hashes[counts == 1]).sum() >= _MIN_MOVED:
+    n_moved = np.isin(changed, hashes[counts == 1]).sum()
+    # Ids with gaps may be a filtered index, or real ones whose edited rows match by chance.
+    is_default_index = (np.diff(ids.values) == 1).all()
+    if n_moved >= _MIN_MOVED and (is_default_index or 2 * n_moved > len(changed)):
         raise ValueError(
             f"Rows of {name} have turned up under other ids, so their labels would land "
-            "on the wrong rows. These ids only count the rows, as a default index does: "
+            "on the wrong rows. A default index only counts the rows of one export: "
             "give each row the id that it had before."
         )
 

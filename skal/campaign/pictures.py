@@ -12,9 +12,9 @@ from PIL import Image, ImageOps
 
 from skal.campaign.shown import has_image_shape, rows_as_frame
 from skal.data import Rows, count_rows
+from skal.data.images import SUFFIXES, on_white
 from skal.data.rows import on_host, spread_positions
 
-_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 _N_EXAMPLES = 20
 
 
@@ -52,7 +52,7 @@ def thumbnails(column: pd.Series, side: int) -> list[bytes | None]:
 def _is_image(value: Any) -> bool:
     if isinstance(value := _unwrapped(value), str | os.PathLike):
         path = str(value).partition("?")[0] if is_address(value) else str(value)
-        return path.lower().endswith(_SUFFIXES)
+        return path.lower().endswith(SUFFIXES)
     return isinstance(value, Image.Image | bytes) or has_image_shape(value)
 
 
@@ -73,10 +73,8 @@ def _thumbnail(value: Any, side: int) -> bytes:
             image = ImageOps.exif_transpose(file)
     if image.mode.startswith(("I", "F")):  # converting would clip 16 bits to white
         image = _from_pixels(np.asarray(image))
-    image = ImageOps.contain(image.convert("RGBA"), (side, side))
-    flat, jpeg = Image.new("RGB", image.size, "white"), io.BytesIO()
-    flat.paste(image, mask=image)
-    flat.save(jpeg, "JPEG", quality=85)
+    image = ImageOps.contain(on_white(image), (side, side))
+    image.save(jpeg := io.BytesIO(), "JPEG", quality=85)
     return jpeg.getvalue()
 
 

@@ -1,12 +1,12 @@
 """Fit a run's model on parts of the labels, to score rows that it has not seen."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from skal.active.run import LabelingRun
 from skal.data import Labels, Rows, map_rows
+from skal.data.splits import deal_folds
 from skal.decision import Decision
 
 _MATCHING_ROUNDS, _TIE_NOISE = 10, 1e-3
@@ -59,7 +59,7 @@ class Refits:
     ) -> np.ndarray | None:
         """Score each label's row by a plain fit on the trusted labels of other folds."""
         proba = np.empty((len(labels), len(labels.classes)))
-        for rows in filter(len, self._folds(labels, repeat)):
+        for rows in self._folds(labels, repeat):
             is_held = np.isin(labels.rows, rows)
             model = self.run.query_model(subset(labels, is_trusted & ~is_held))
             if model is None or not model.has_scores:
@@ -68,11 +68,14 @@ class Refits:
             proba[is_held] = model.as_proba(scores, labels.classes)
         return proba
 
-    def _folds(self, labels: Labels, repeat: int) -> Iterator[np.ndarray]:
-        """Deal each class out in turn, so that no fold takes most of a rare one."""
+    def _folds(self, labels: Labels, repeat: int) -> list[np.ndarray]:
+        """Return the rows of each fold. A class's only row is held out with the last."""
+        if not len(labels):
+            return []
+        data = labels.training_set(self.run.X, self.run.subgroups)
         rng = np.random.default_rng([self.run.seed, repeat])
-        dealt = labels.rows[np.lexsort((rng.random(len(labels)), labels.codes))]
-        return (dealt[fold :: self.n_folds] for fold in range(self.n_folds))
+        folds = deal_folds(data, self.n_folds, rng) % self.n_folds
+        return [labels.by_row.rows[folds == fold] for fold in np.unique(folds)]
 
 
 def decide(run: LabelingRun, labels: Labels) -> Decision | None:

@@ -8,9 +8,9 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
+from skal.campaign.ids import RowIds
 from skal.data import Rows, as_rows, count_rows, take_rows
-from skal.data.alignment import check_aligned
-from skal.data.rows import is_lazy, on_host
+from skal.data.rows import input_of, is_lazy, on_host
 
 _MAX_SHOWN_COLUMNS = 200
 #: Control characters and halves of emoji, which XML and UTF-8 cannot hold.
@@ -18,12 +18,12 @@ _UNWRITABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"
 _MIN_IMAGE_SIDE = 8
 
 
-def read_show(show: Any, X: Rows) -> Rows:
+def read_show(show: Any, ids: RowIds) -> Rows:
     """Return what is to be shown for each row of X; by default, X."""
-    show = X if show is None else as_rows(show)
-    check_aligned(show, X, "show")
-    if count_rows(show) != count_rows(X):
-        raise ValueError(f"show has {count_rows(show)} rows; the pool has {count_rows(X)}.")
+    show = ids.X if show is None else as_rows(show)
+    ids.check_column(show, "show")
+    if count_rows(show) != ids.n_rows:
+        raise ValueError(f"show has {count_rows(show)} rows; the pool has {ids.n_rows}.")
     return show
 
 
@@ -60,9 +60,8 @@ def _columns(part: Rows, name: str) -> dict[str, Any]:
     if nw.dependencies.is_into_dataframe(part):
         columns = nw.from_native(part, eager_only=True).to_dict(as_series=False)
         return {str(key): column for key, column in columns.items()}
-    if is_lazy(part):  # a Dataset's second item is its target, which people must not see
-        items = (part[row] for row in range(len(part)))
-        values = [item[0] if isinstance(item, tuple) else item for item in items]
+    if is_lazy(part):  # people must not see a Dataset's own labels
+        values = [input_of(part[row]) for row in range(len(part))]
     elif hasattr(part, "tocsr"):
         return {}
     else:

@@ -8,28 +8,28 @@ import pandas as pd
 from skal.data.rows import Rows
 
 
-def check_aligned(values: Any, X: Rows, name: str) -> None:
+def check_aligned(values: Any, X: Rows, name: str, X_name: str = "X") -> None:
     """Refuse a column for all of X that has X's index in another order."""
-    own, other = _index_of(values), _index_of(X)
-    if own is not None and other is not None and _is_reordered(own, other):
+    own, other = index_of(values), index_of(X)
+    if own is not None and other is not None and is_reordered(own, other):
         raise ValueError(
-            f"{name} has the index of X in another order, and skal matches rows by "
-            f"position. To match by index, pass {name}.loc[X.index]; by position, "
+            f"{name} has the index of {X_name} in another order, and skal matches rows by "
+            f"position. To match by index, pass {name}.loc[{X_name}.index]; by position, "
             f"{name}.to_numpy()."
         )
 
 
 def check_answers(answers: Any, rows: np.ndarray, X: Rows) -> None:
     """Refuse answers that were looked up by index label, or that came back reordered."""
-    if (own := _index_of(answers)) is None:
+    if (own := index_of(answers)) is None:
         return
-    positions, index = pd.Index(rows), _index_of(X)
+    positions, index = pd.Index(rows), index_of(X)
     names = positions if index is None else index[rows]
     if own.equals(names):
         return
     if own.equals(positions) and pd.api.types.is_integer_dtype(names):
         cause = "look as if they were looked up by index label, as y[rows] does"
-    elif _is_reordered(own, positions) or _is_reordered(own, names):
+    elif is_reordered(own, positions) or is_reordered(own, names):
         cause = "are indexed by the same rows in another order"
     else:
         return
@@ -40,11 +40,12 @@ def check_answers(answers: Any, rows: np.ndarray, X: Rows) -> None:
     )
 
 
-def _index_of(values: Any) -> pd.Index | None:
+def index_of(values: Any) -> pd.Index | None:
+    """Return the pandas index of a Series or frame; None for anything else."""
     return values.index if isinstance(values, pd.Series | pd.DataFrame) else None
 
 
-def _is_reordered(own: pd.Index, other: pd.Index) -> bool:
+def is_reordered(own: pd.Index, other: pd.Index) -> bool:
     """Tell whether `own` permutes `other`. A default index only counts positions."""
     if len(own) != len(other) or own.equals(other) or own.equals(pd.RangeIndex(len(own))):
         return False

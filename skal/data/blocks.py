@@ -29,7 +29,8 @@ def row_blocks(X: Rows, n_rows: int | None = None) -> list[slice]:
 
 def cached_blocks(n_rows: int, width: int) -> list[slice]:
     """Cut rows into slices that stay in the CPU's cache from one pass to the next."""
-    return list(gen_batches(n_rows, max(_MIN_CACHED_ROWS, _CACHED_CELLS // width)))
+    size = max(_MIN_CACHED_ROWS, _CACHED_CELLS // width)
+    return list(gen_batches(n_rows, size)) if n_rows else []
 
 
 def by_column(scores: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -55,6 +55,14 @@ def is_lazy(X: Rows) -> bool:
     )
 
 
+def input_of(item: Any) -> Any:
+    """Return a Dataset's item without its label."""
+    if isinstance(item, Mapping):
+        return {key: item[key] for key in item if key not in ("label", "labels")}
+    item = item[0] if isinstance(item, tuple) else item
+    return np.array(item) if isinstance(item, np.memmap) else item
+
+
 def as_rows(X: Rows) -> Rows:
     """Return X in a form that can be sliced by row, converting only if it must."""
     if sparse.issparse(X):

@@ -35,9 +35,17 @@ def seeded_clone(estimator: Estimator, seed: int) -> Estimator:
     """Clone an estimator and fill each `random_state` that the user left open."""
     estimator = clone_estimator(estimator)
     rng = np.random.default_rng(seed)
+    params = estimator.get_params(deep=True)
     seeds = {
         name: draw_seed(rng)
-        for name, value in estimator.get_params(deep=True).items()
+        for name, value in params.items()
         if name.rpartition("__")[2] == "random_state" and value is None
     }
+    for splitter in filter(_is_unseeded_splitter, params.values()):  # copied by the clone
+        splitter.random_state = draw_seed(rng)
     return estimator.set_params(**seeds) if seeds else estimator
+
+
+def _is_unseeded_splitter(value: Any) -> bool:
+    shuffles = hasattr(value, "get_n_splits") and getattr(value, "shuffle", True)
+    return shuffles and getattr(value, "random_state", 0) is None

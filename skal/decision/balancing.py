@@ -6,11 +6,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator
 
 from skal.data import Estimator, Labels, Rows, Subgroups, TrainingSet, read_subgroups
 from skal.decision.decision import Decision
-from skal.decision.held_out import HeldOut, RefitError, score_out_of_fold
+from skal.decision.held_out import HeldOut, TuningError, score_out_of_fold
 from skal.decision.hidden_groups import infer_subgroups
 from skal.decision.tuning import Tuner
 from skal.decision.weights import WeightScope, group_weights
@@ -62,6 +63,12 @@ class Balancing(BaseEstimator):
             raise ValueError(
                 "balance='per_group' reads the subgroup of each row when it predicts, so "
                 "it cannot use infer_subgroups."
+            )
+        is_all_gaps = pd.isna(subgroups.parts).all()
+        if self.infer_subgroups and subgroups.is_incomplete.all() and not is_all_gaps:
+            raise ValueError(
+                "infer_subgroups fills gaps from the rows that have a value in every "
+                "column of subgroups, and there is none. Leave out the empty columns."
             )
         if self.is_per_group and subgroups.columns is None:
             raise ValueError(
@@ -163,7 +170,7 @@ class Balancing(BaseEstimator):
             try:
                 return fresh.fit(data, weigh=lambda _: weights, sampler=self.sampler)
             except Exception as error:
-                raise RefitError(error) from error
+                raise TuningError(error) from error
 
         is_census = len(labels) == len(subgroups.codes) >= _CENSUS_ROWS
         try:
@@ -176,9 +183,11 @@ class Balancing(BaseEstimator):
         if is_census and not (tuner.has_subgroups and self._may_retrain(model)):
             weights = np.full(len(model.classes), len(labels) / len(held_out.rows))
             return self._completed(tuner.on_holdout(weights))
-        return self._completed(
-            tuner.on_pool(X, refit if self._may_retrain(model) else None)
-        )
+        try:
+            decision = tuner.on_pool(X, refit if self._may_retrain(model) else None)
+        except TuningError as error:
+            return self._reweight_instead(model, labels.training_set(X, subgroups), error)
+        return self._completed(decision)
 
     def decide_on_holdout(
         self,

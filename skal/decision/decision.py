@@ -87,6 +87,8 @@ class Decision:
     objective_met: bool = True
     n_model_labeled: int = 0
     pool_subgroups: Subgroups | None = None
+    #: The position among `classes` of the one class that the objective is about.
+    target: int | None = None
 
     @classmethod
     def untuned(cls, model: ClassifierAdapter) -> Self:

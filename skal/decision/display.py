@@ -68,7 +68,8 @@ class DecisionDisplay:
             raise ValueError(
                 "The decision was not tuned, so there is no trade-off to draw."
             )
-        if label is None and (label := getattr(decision.objective, "label", None)) is None:
+        target = None if decision.target is None else decision.classes[decision.target]
+        if label is None and (label := target) is None:
             label = decision.expected.groupby("class")["size"].sum().idxmin()
         if label not in decision.classes.tolist():
             raise ValueError(
@@ -87,7 +88,7 @@ class DecisionDisplay:
         point = ax.errorbar(
             chosen.recall, chosen.precision, **bars, fmt="o", capsize=3, label=name
         )
-        if floored := getattr(decision.objective, "floored", None):
+        if label == target and (floored := getattr(decision.objective, "floored", None)):
             draw = ax.axvline if floored == "recall" else ax.axhline
             draw(decision.objective.value, color="grey", linestyle="--", label="Floor")
         ax.set(xlabel="Recall", ylabel="Precision", xlim=(0, 1.02), ylim=(0, 1.02))

@@ -83,7 +83,7 @@ class Outcome:
     def __init__(self, evidence: Evidence, predictions: np.ndarray) -> None:
         self.evidence = evidence
         self.predictions = predictions
-        self.classes = evidence.classes
+        self.classes, self.known_classes = evidence.classes, evidence.known_classes
         self.label_counts, self.support = evidence.label_counts, evidence.support
 
     def tally(self, values: np.ndarray) -> np.ndarray:
@@ -108,7 +108,7 @@ class Outcome:
         seen = np.stack(
             [self.tally(true).sum(axis=-2) for true in self.evidence.mass.T], -2
         )
-        places = self.evidence.known_classes[:, None] == self.classes
+        places = self.known_classes[:, None] == self.classes
         return places @ seen.clip(min=0) @ places.T
 
     def rate(self, name: str, label: int, quantile: float | None = None) -> np.ndarray:
@@ -148,9 +148,9 @@ class Outcome:
             n = total**2 / (squares + _TINY)
         else:
             errors = evidence.calibration_errors(label)
-            shifts = summed(errors) - is_recall * rate * of_class(
-                evidence.by_subgroup(errors)
-            )
+            shifts = summed(errors)
+            if is_recall:  # the class's size moves with its hits
+                shifts = shifts - rate * of_class(evidence.by_subgroup(errors))
             variance = np.square(shifts / total).sum(axis=-1, keepdims=True)
             spread = rate * (1 - rate) + _TINY
             n_labels = of_class(self.label_counts[:, [label]])

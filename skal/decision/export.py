@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from copy import deepcopy
+from typing import Any
 
 import numpy as np
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
@@ -15,6 +16,8 @@ from skal.decision.decision import Decision, Shift
 from skal.models.preprocessing import split_pipeline
 
 _SOFTMAX_MODELS = LogisticRegression | LogisticRegressionCV | LinearDiscriminantAnalysis
+#: Probabilities near 1 round to it, while those of the other class stay apart near 0.
+_MAX_THRESHOLD = 0.999
 
 
 def to_sklearn(decision: Decision) -> Estimator:
@@ -45,13 +48,21 @@ def to_sklearn(decision: Decision) -> Estimator:
         exported = VotingClassifier(voters, voting="soft").fit(*no_rows)
     if shift is None:
         return exported
-    method = "predict_proba" if model.has_proba else "decision_function"
+    label, threshold = _cut(decision)
     return FixedThresholdClassifier(
         FrozenEstimator(exported),
-        threshold=float(decision.threshold),
-        pos_label=decision.classes.tolist()[1],
-        response_method=method,
+        threshold=float(threshold),
+        pos_label=label,
+        response_method="predict_proba" if model.has_proba else "decision_function",
     ).fit(*no_rows)
+
+
+def _cut(decision: Decision) -> tuple[Any, float]:
+    """Return one of two classes, and the score from which it is predicted."""
+    first, second = decision.classes.tolist()
+    if decision.model.has_proba and decision.threshold > _MAX_THRESHOLD:
+        return first, decision.class_factors[1] / decision.class_factors.sum()
+    return second, decision.threshold
 
 
 def _is_linear(classifier: Estimator, has_proba: bool) -> bool:

@@ -11,12 +11,12 @@ from skal.data import Labels, Rows, Subgroups, TrainingSet, sum_by
 from skal.data.splits import deal_folds
 from skal.models import ClassifierAdapter
 
-#: Fits a fresh model on some rows, with or without weights; or raises a `RefitError`.
+#: Fits a fresh model on some rows, with or without weights; or raises a `TuningError`.
 Refit = Callable[[TrainingSet, np.ndarray | None], ClassifierAdapter]
 
 
-class RefitError(ValueError):
-    """The model could be fitted on the labels, but not on a fold or on pseudo-labels."""
+class TuningError(ValueError):
+    """The model fits the labels, but fails on a fold, on the pool or on pseudo-labels."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def score_out_of_fold(
         try:
             held.scores[is_test] = held.aligned_scores(fitted, data.X, held.rows[is_test])
         except Exception as error:  # such as a category that only this fold has
-            raise RefitError(error) from error
+            raise TuningError(error) from error
         held.fold_models[fold] = fitted
     is_proxy = model.is_costly and len(scored) > 0
     kept = folds[held.rows] == scored[0] if is_proxy else slice(None)

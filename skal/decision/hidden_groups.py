@@ -25,6 +25,8 @@ _BROAD_DIRECTIONS, _N_CLUSTERS = 8, 4
 _MAX_FOLLOWING = 0.25
 #: Guessed subgroups that are right this often count as the real ones.
 _MIN_AGREEMENT = 0.95
+#: Keeps the logit of a tree's exact zero finite.
+_MIN_PROBA = 1e-3
 
 
 def infer_subgroups(
@@ -47,8 +49,9 @@ def infer_subgroups(
         return model.map(lambda rows: assign(scaled(model.embed(rows))), X)
 
     points, seed = scaled(points), draw_seed(rng)
-    n_directions = min(_MAX_DIRECTIONS, min(points.shape) - sparse.issparse(points))
-    pca = PCA(n_directions, random_state=seed).fit(points)
+    # The solver for sparse rows finds one direction fewer than there are.
+    n_possible = min(points.shape) - 1 if sparse.issparse(points) else min(points.shape)
+    pca = PCA(min(_MAX_DIRECTIONS, n_possible), random_state=seed).fit(points)
     if is_known.any():
         known = _sample(np.flatnonzero(is_known), rng)
         codes = given.codes[known]
@@ -58,7 +61,8 @@ def infer_subgroups(
         return _completed(given, np.unique(codes), apply(guess)), is_rough
 
     if model.has_scores:
-        logits = model.as_logits(model.scores(sample) + 1e-3 * model.has_proba)
+        floor = _MIN_PROBA if model.has_proba else 0
+        logits = model.as_logits(model.scores(sample) + floor)
     else:
         logits = (model.predict(sample)[:, None] == model.classes).astype(float)
     logits -= logits.mean(axis=1, keepdims=True)

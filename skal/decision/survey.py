@@ -7,7 +7,7 @@ from scipy.special import softmax
 
 from skal.data import Rows, count_rows, sum_by, take_rows
 from skal.decision.calibration import Calibration
-from skal.decision.held_out import HeldOut
+from skal.decision.held_out import HeldOut, TuningError
 from skal.models import ClassifierAdapter
 
 _MAX_SCORED_ROWS = 2**17
@@ -42,7 +42,10 @@ def survey_pool(
         return Survey(X, np.ones(len(held.rows)), held.subgroups, held.scores, False)
     if len(others) > _MAX_SCORED_ROWS:
         others = np.sort(rng.choice(others, _MAX_SCORED_ROWS, replace=False))
-    scores = model.scores_of(X, others)
+    try:
+        scores = model.scores_of(X, others)
+    except Exception as error:  # such as a category that no labelled row has
+        raise TuningError(error) from error
     size = max(
         _MIN_ROWS,
         min(_MAX_ROWS, _ROWS_PER_GROUP * held.label_counts.size),

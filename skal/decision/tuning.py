@@ -12,7 +12,7 @@ from skal.decision.decision import Decision, Shift
 from skal.decision.estimate import Estimate, estimate_pool_proba
 from skal.decision.evidence import Evidence, Outcome
 from skal.decision.expected import expected_table, tradeoff_table
-from skal.decision.held_out import HeldOut, Refit, RefitError
+from skal.decision.held_out import HeldOut, Refit, TuningError
 from skal.decision.offsets import tune_offsets
 from skal.decision.pseudo_labels import pseudo_label, self_training_weights
 from skal.decision.survey import Survey, survey_pool
@@ -75,7 +75,7 @@ class Tuner:
         if refit is not None and self._needs_retraining(survey, estimate):
             try:
                 return self._retrain(refit, survey, evidence, estimate)
-            except RefitError as error:  # the fit on real labels stands
+            except TuningError as error:  # the fit on real labels stands
                 note = f"Not retrained on the pool: {error}"
         return self._decide(model, self.calibration, survey.scores, evidence).noting(note)
 
@@ -102,15 +102,13 @@ class Tuner:
         if estimate.neighbors_know_more:
             n_real = len(self.held.codes)
             codes[:n_real] = self.held.codes
-            weights = (
-                self_training_weights(confidence, n_real)
-                if self.model.takes_weights
-                else None
-            )
+            # After a sampler, the rows are no longer those that the weights are for.
+            if self.model.takes_weights and not self.model.preprocessing.resamples:
+                weights = self_training_weights(confidence, n_real)
         data = TrainingSet(survey.X, self.model.classes[codes], survey.subgroups)
         student = refit(data, weights)
         if len(student.classes) < len(self.model.classes):
-            raise RefitError("the model's sampler dropped a class.")
+            raise TuningError("the model's sampler dropped a class.")
         scores = student.scores_of(survey.X)
         calibration = Calibration.fit(scores, evidence.proba, is_proba=student.has_proba)
         decision = self._decide(student, calibration, scores, evidence)
@@ -172,6 +170,7 @@ class Tuner:
             expected=expected_table(outcome, self.subgroups.names),
             tradeoff=tradeoff_table(outcome, logits + offsets[rows]),
             objective_met=not shortfall,
+            target=self.objective.target(outcome),
         )
 
 

@@ -17,7 +17,7 @@ from tqdm.auto import tqdm
 from skal._sklearn import check_parameters
 from skal.data import Rows, as_rows
 from skal.encoders.cache import FILE_NAME, digest, encode_once
-from skal.nets.inputs import as_column
+from skal.nets.inputs import as_items
 from skal.nets.runtime import fast_dtype, resolve_device, seeded
 
 #: Under `LogisticRegression()`'s penalty, a logit's prior spread is the row's length.
@@ -73,7 +73,7 @@ class PretrainedEncoder(TransformerMixin, BaseEstimator, ABC):
         encoded : ndarray of shape (n_items, n_features), float32
             Rows of length 10, and rows of zeros for missing items.
         """
-        column, network = as_column(as_rows(X)), self._network()
+        column, network = as_items(as_rows(X)), self._network()
         encoded = np.zeros((len(column), network.width), dtype=np.float32)
         options = {"delay": _QUIET_SECONDS, "disable": not self.verbose}
         with tqdm(desc=type(self).__name__, total=len(column), **options) as progress:

@@ -13,17 +13,18 @@ from PIL import Image
 
 from skal._sklearn import Interval, InvalidParameterError
 from skal.data import Rows
-from skal.data.rows import on_host
+from skal.data.rows import input_of, on_host
 from skal.encoders.base import PretrainedEncoder, is_missing
 from skal.encoders.cache import digest
 from skal.nets.images import PHOTO_SIZE, WHITE, as_pixels, decode, open_photo
-from skal.nets.inputs import input_of
 from skal.nets.runtime import within_memory
 
 _BLOCK_IMAGES = 128
 #: Larger batches fall out of a CPU's cache.
 _CPU_BATCH_PIXELS = 8 * PHOTO_SIZE**2
 _MAX_KNOWN_FILES = 2**18
+#: Part of a file's key in the cache. Raise it when a file comes to give other pixels.
+_DECODING_VERSION = b"2"
 
 #: A file, or bytes of shape (height, width) or (height, width, channels).
 Photo = Path | np.ndarray
@@ -173,10 +174,10 @@ def _as_bytes(image: Any) -> np.ndarray:
     if pixels.dtype != np.uint8:
         is_fraction = values.dtype.kind in "bf" and pixels.max() <= WHITE
         pixels = np.rint(255 * pixels if is_fraction else pixels).astype(np.uint8)
-    return pixels[..., 0] if pixels.shape[2] == 1 else pixels[..., :3]
+    return pixels[..., 0] if pixels.shape[2] == 1 else pixels
 
 
 @lru_cache(maxsize=_MAX_KNOWN_FILES)
 def _file_digest(path: Path, *version: int) -> bytes:
     """Read a file again only when the file system says that it has changed."""
-    return digest(path.read_bytes())
+    return digest(_DECODING_VERSION, path.read_bytes())

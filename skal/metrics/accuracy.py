@@ -11,6 +11,7 @@ from sklearn.utils import check_consistent_length
 from sklearn.utils.multiclass import unique_labels
 
 from skal.data import Cells, distinct, read_complete_labels, read_subgroups
+from skal.data.alignment import check_aligned
 
 
 def worst_class_accuracy(
@@ -160,6 +161,9 @@ def _count_outcomes(y_true: Any, y_pred: Any, subgroups: Any, weights: Any) -> _
         raise ValueError(
             f"A metric sees no X: pass the values, as subgroups=X[{subgroups!r}]."
         )
+    others = {"y_pred": y_pred, "subgroups": subgroups, "sample_weight": weights}
+    for name, values in others.items():
+        check_aligned(values, y_true, name, "y_true")
     true = read_complete_labels(y_true, y_true, "y_true")
     predicted = read_complete_labels(y_pred, true, "y_pred")
     groups = read_subgroups(subgroups, true, by_name=False)

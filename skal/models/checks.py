@@ -36,18 +36,21 @@ def check_pool(model: ClassifierAdapter, X: Rows, *, must_embed: bool = False) -
     if steps.needs_labels:
         return
     if (error := steps.try_fit(sample, None)) is not None:
-        # Not every step that needs labels says so. The same error with some is X's.
+        # A step may need labels without saying so. If it fails in the same way with
+        # made-up ones, X is at fault.
         if repr(steps.try_fit(sample, np.arange(count_rows(sample)) % 2)) == repr(error):
             raise error
         return
-    is_ready = not len(steps) or (not steps.steps and bool(getattr(X, "outputs", None)))
+    is_transformed = not len(steps) or (
+        not steps.steps and bool(getattr(X, "outputs", None))
+    )
     # Rows that the steps were not fitted on show what the first round would.
-    features = steps.transform(X if is_ready else spread_rows(X, 4 * _TRIAL_ROWS))
+    features = steps.transform(X if is_transformed else spread_rows(X, 4 * _TRIAL_ROWS))
     _check_against_tags(trial.classifier, as_rows(features))
     trial.check_features(features)
     if must_embed and model.can_embed_unlabeled:
         points = trial.embed(sample)
-        if not is_ready:  # otherwise what is in memory serves
+        if not is_transformed:  # otherwise what is in memory serves
             size = points.data.nbytes * count_rows(X) / points.shape[0]
             check_memory(size, "The transformed pool, on which distances are measured,")
 

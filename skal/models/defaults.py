@@ -23,13 +23,14 @@ from sklearn.preprocessing import (
 )
 
 from skal.data import Estimator, Rows
+from skal.data.images import SUFFIXES
 from skal.data.rows import is_lazy, spread_positions, spread_rows
 from skal.models.label_free import leaves
 
 _INSPECTED_ROWS = 2000
-_IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 _NUMBERS = {"boolean", "decimal", "floating", "integer", "mixed-integer-float"}
 _DATES = {"date", "datetime", "datetime64"}
+_ISO: dict[str, Any] = {"utc": True, "format": "ISO8601", "errors": "coerce"}
 #: A few hundred labels cannot weigh more categories of one column than this.
 _MAX_CATEGORIES = 50
 #: A column of many values that have this many words on average is free text.
@@ -69,7 +70,7 @@ def default_estimator(X: Rows = None) -> Estimator:
 def _are_images(values: list[Any]) -> bool:
     def is_image(value: Any) -> bool:
         if isinstance(value, str | os.PathLike):
-            return str(value).lower().endswith(_IMAGE_SUFFIXES)
+            return str(value).lower().endswith(SUFFIXES)
         return np.ndim(value[0] if isinstance(value, tuple) else value) >= 2
 
     return all(map(is_image, values[:20]))
@@ -161,12 +162,18 @@ def _kind_of_strings(values: pd.Series, name: Any) -> str | None:
             f"The column {name!r} looks like image files. Drop it, or give it to "
             "skal.encoders.ImageEncoder in a ColumnTransformer."
         )
-    if values.str.match(r"\d{4}-\d\d-\d\d").all():
+    if _are_dates(values):
         return "date"
     is_varied = values.nunique() > min(_MAX_CATEGORIES, len(values) / 2)
     return (
         "text" if is_varied and values.str.split().str.len().mean() >= _MIN_WORDS else None
     )
+
+
+def _are_dates(values: pd.Series) -> bool:
+    """Tell ISO dates from years and codes, which parse too, and from dated text."""
+    start_as_dates = values.str.match(r"\d{4}-\d\d-\d\d").all()
+    return bool(start_as_dates and pd.to_datetime(values, **_ISO).notna().mean() > 0.5)
 
 
 def _encode_text() -> list[Estimator]:
@@ -186,11 +193,10 @@ def _encode_date() -> list[Estimator]:
         )
         for length, n in _CYCLES.items()
     ]
-    options = {"utc": True, "format": "ISO8601", "errors": "coerce"}
     return [
         _cast(None),
         FunctionTransformer(np.ravel),
-        FunctionTransformer(pd.to_datetime, kw_args=options),
+        FunctionTransformer(pd.to_datetime, kw_args=dict(_ISO)),
         _cast("datetime64[s]"),
         FunctionTransformer(np.expand_dims, kw_args={"axis": 1}),
         *_as_seconds("datetime64[s]"),

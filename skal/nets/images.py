@@ -11,15 +11,17 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 
+from skal.data.images import on_white
 from skal.data.rows import (
     RowView,
     count_rows,
+    input_of,
     is_lazy,
     on_host,
     spread_positions,
     take_rows,
 )
-from skal.nets.inputs import as_column, input_of
+from skal.nets.inputs import as_items
 from skal.nets.runtime import send
 
 PHOTO_SIZE = 224
@@ -38,7 +40,7 @@ class ImageSet:
     """
 
     def __init__(self, X: Any, size: int | None, device: torch.device) -> None:
-        if not count_rows(X := as_column(X)):
+        if not count_rows(X := as_items(X)):
             raise ValueError("X has no images.")
         self.source, self.device = X, device
         self.is_array = getattr(X, "ndim", 1) > 1
@@ -99,7 +101,7 @@ class ImageSet:
             return as_pixels(self.source[rows])
         items = [input_of(self.source[row]) for row in rows.tolist()]
         if not self.is_photos:
-            return as_pixels(torch.stack([torch.as_tensor(item) for item in items]))
+            return as_pixels(_stack(items))
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             return torch.from_numpy(np.stack(list(pool.map(self._decode, items))))
 
@@ -148,13 +150,30 @@ def open_photo(photo: Any, size: tuple[int, ...]) -> Image.Image:
         if image is not photo:
             image.draft("RGB", (size[0], size[1]))
         image = ImageOps.exif_transpose(image)
-        if image.mode.startswith("I"):  # 16 bits, which `convert` would clip to white
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        return image.convert("RGBA" if image.has_transparency_data else "RGB").convert(
-            "RGB"
-        )
+        return on_white(_in_8_bits(image))
     except (OSError, SyntaxError) as error:
         raise OSError(f"Cannot read the image {photo}: {error}") from error
+
+
+def _in_8_bits(image: Image.Image) -> Image.Image:
+    """Rescale 16-bit and float images, which `convert` would clip to white or black."""
+    if not image.mode.startswith(("I", "F")):
+        return image
+    pixels = np.nan_to_num(np.asarray(image))
+    if image.mode.startswith("I;16") or pixels.max() > 255:
+        pixels = pixels // 256
+    elif image.mode == "F" and pixels.max() <= WHITE:
+        pixels = 255 * pixels
+    return Image.fromarray(pixels.round().clip(0, 255).astype(np.uint8))
+
+
+def _stack(images: list[Any]) -> Any:
+    if len(shapes := {tuple(np.shape(image)) for image in images}) > 1:
+        raise ValueError(
+            f"Arrays of pixels must have one shape; got {sorted(shapes)[:3]}. Files and "
+            "PIL images may differ, so pass Image.fromarray(pixels) for each."
+        )
+    return torch.stack(images) if torch.is_tensor(images[0]) else np.stack(images)
 
 
 def as_pixels(batch: Any) -> torch.Tensor:

@@ -12,7 +12,7 @@ from skorch import NeuralNet
 from skorch.dataset import Dataset
 from torch.utils.data import DataLoader
 
-from skal.data.rows import count_rows, is_lazy, take_rows
+from skal.data.rows import count_rows, input_of, is_lazy, take_rows
 
 _ORDERING_OPTIONS = ("shuffle", "sampler", "batch_sampler", "drop_last")
 
@@ -31,7 +31,7 @@ class Relabelled(torch.utils.data.Dataset):
         return input_of(self.rows[row]), 0 if self.targets is None else self.targets[row]
 
 
-def as_column(X: Any) -> Any:
+def as_items(X: Any) -> Any:
     """Return X as something that gives one file, text or image for each position."""
     if isinstance(X, Mapping):
         raise TypeError("X must have one column; got a dict.")
@@ -46,14 +46,6 @@ def as_column(X: Any) -> Any:
             )
         return frame[:, 0].to_list()
     return X[:, 0] if isinstance(X, np.ndarray) and X.shape[1:] == (1,) else X
-
-
-def input_of(item: Any) -> Any:
-    """Return a Dataset's item without its label."""
-    if isinstance(item, Mapping):
-        return {key: item[key] for key in item if key not in ("label", "labels")}
-    item = item[0] if isinstance(item, tuple) else item
-    return np.array(item) if isinstance(item, np.memmap) else item
 
 
 def as_input(net: NeuralNet, X: Any, targets: np.ndarray | None = None) -> Any:

@@ -30,8 +30,8 @@ class Auto(Strategy):
     """Cover the pool first, and seek minorities afterwards (`"auto"`, the default).
 
     While the classes have few labels, it takes the rows that best stand for places which
-    no label is near and where the class-balanced decision is unsure. Once they have twelve
-    each on average, or as many each as there are classes, it draws rows in proportion to
+    no label is near and where the class-balanced decision is unsure. Once they average
+    twelve labels, or the number of classes if that is more, it draws rows in proportion to
     their `MinoritySeeking` score times their squared distance from the nearest label.
     Until a model can be fitted, that distance alone counts.
 

@@ -41,7 +41,7 @@ def write_sheet(
     names = [f"{name} (data)" if as_word(name) in taken else name for name in shown]
 
     lines = [["id" if ids.are_given else "row", "label", *names, MARK_FIELD]]
-    own = ids.values[rows] if ids.values.dtype.kind in "iu" else ids.texts(rows)
+    own = ids.values[rows] if ids.are_integers else ids.texts(rows)
     marks = hand_out(journal, rows, person)
     for name, cells, mark in zip(own, shown.to_numpy(), marks, strict=True):
         lines.append([name, None, *cells, mark])
