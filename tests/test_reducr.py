@@ -395,3 +395,19 @@ def test_a_resnet_selects_in_its_step():
     assert selector.history_[-1]["n_selected"] == 48
     assert len(selector.sample_indices_) == 20
     assert pickle.loads(pickle.dumps(selector)).score(images, y) > 0.7
+
+
+def test_a_stream_of_few_distinct_rows_keeps_its_fraction():
+    rng, selector, n_kept = np.random.default_rng(0), select(SGDClassifier("log_loss")), 0
+    for _ in range(20):
+        flags = rng.integers(2, size=(500, 7)).astype(float)
+        y = flags[:, :4].sum(axis=1) + rng.logistic(0, 0.5, 500) > 3
+        n_kept += len(selector.partial_fit(flags, y, classes=[False, True]).sample_indices_)
+    assert n_kept == 1000
+
+
+def test_a_class_with_no_rows_has_no_accuracy_in_the_history():
+    selector = select(SGDClassifier("log_loss")).partial_fit(X, Y, classes=[0, 1, 2, 3])
+    last = selector.history_[-1]
+    assert np.isnan(list(last["holdout_accuracy"].values())).tolist() == [0, 0, 0, 1]
+    assert np.isfinite(list(last["weights"].values())).all()

@@ -22,13 +22,16 @@ class History:
     notes: list[str] = field(default_factory=list)
 
     def review(self, proba: np.ndarray, held: TrainingSet) -> Review:
-        """Judge probabilities, a column for each class, on the rows of a holdout."""
+        """Judge probabilities, a column for each class, on the rows of a holdout.
+
+        A group with no rows there gets NaN.
+        """
         codes, groups = self.priorities.codes(held.y), self.priorities.groups(held)
         sizes = np.bincount(groups, minlength=len(self.priorities))
 
         def by_group(values: np.ndarray) -> np.ndarray:
             means = np.bincount(groups, values, len(sizes)) / sizes.clip(min=1)
-            return np.where(sizes > 0, means, means[sizes > 0].mean())  # no such rows exist
+            return np.where(sizes > 0, means, np.nan)
 
         return Review(
             by_group(own_loss(proba, codes)), by_group(proba.argmax(axis=1) == codes)

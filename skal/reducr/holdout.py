@@ -63,7 +63,8 @@ class Holdout:
 
         first_copy, checksums = find_copies(data.X)
         is_copy_of_held = np.isin(checksums, self._checksums)  # from an earlier chunk
-        lots = rng.random(len(cells))
+        # Those come first, or each chunk would bar more values from training.
+        lots = rng.random(len(cells)) - is_copy_of_held
         is_taken = count_up_to(lots[first_copy], cells) <= n_wanted[cells]
         is_empty = self.counts + np.bincount(cells[is_taken], minlength=len(spare)) == 0
         is_lent = is_empty[cells] & (count_up_to(lots, cells) <= _ENOUGH_PER_CELL)

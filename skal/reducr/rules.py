@@ -22,6 +22,11 @@ class Review:
     loss: np.ndarray
     accuracy: np.ndarray
 
+    def without_gaps(self) -> "Review":
+        """Give a group that has no rows in the holdout the mean of the others."""
+        parts = self.loss, self.accuracy
+        return Review(*(np.where(np.isnan(part), np.nanmean(part), part) for part in parts))
+
 
 class Rule:
     """Keep a uniform sample of each large batch; other rules score its rows."""

@@ -112,28 +112,33 @@ class SelectionRun:
         self.rule.begin(n_keep)
         self._learn(data, kept)
 
-        n_rounds = math.ceil(N_ROUNDS * n_keep / max(1, self.rule.n_planned))
-        n_batches = n_rounds
-        if self.model.is_incremental:
-            n_batches = int(np.clip(n_left // _MIN_BATCH, n_rounds, _MAX_BATCHES))
-        n_batches = max(0, min(n_batches, n_left))
-        quotas = np.linspace(0, max(0, n_left), n_batches + 1).round().astype(np.intp)
-        edges = quotas * len(places) // max(1, n_left)
-        n_reviewed = 0
-        for step in tqdm(range(n_batches), unit="batch", disable=not self.verbose):
-            batch = places[edges[step] : edges[step + 1]]
-            rows, k = candidates[batch], int(quotas[step + 1] - quotas[step])
-            noise = self.rng.gumbel(size=len(rows))
-            kept.append(
-                rows[self.rule.choose(self._loss(data, rows), table[batch], noise, k)]
-            )
+        batches, n_reviewed = self._plan_batches(places, n_left, n_keep), 0
+        for batch, k, ends_round in tqdm(batches, unit="batch", disable=not self.verbose):
+            rows, noise = candidates[batch], self.rng.gumbel(size=len(batch))
+            chosen = self.rule.choose(self._loss(data, rows), table[batch], noise, k)
+            kept.append(rows[chosen])
             self._learn(data, kept)
-            if (step + 1) * n_rounds // n_batches > step * n_rounds // n_batches:
+            if ends_round:
                 self.review(groups[np.concatenate(kept[n_reviewed:])])
                 n_reviewed = len(kept)
-        if not n_batches:
+        if not batches:
             self.review(groups[kept[0]])
         return np.sort(np.concatenate(kept))
+
+    def _plan_batches(
+        self, places: np.ndarray, n_left: int, n_keep: int
+    ) -> list[tuple[np.ndarray, int, bool]]:
+        """Return each batch's places, how many it keeps, and whether it ends a round."""
+        if n_left <= 0:
+            return []
+        n_rounds = n_batches = math.ceil(N_ROUNDS * n_keep / max(1, self.rule.n_planned))
+        if self.model.is_incremental:
+            n_batches = int(np.clip(n_left // _MIN_BATCH, n_rounds, _MAX_BATCHES))
+        n_batches = min(n_batches, n_left)
+        n_kept = np.linspace(0, n_left, n_batches + 1).round().astype(np.intp)
+        batches = np.split(places, n_kept[1:-1] * len(places) // n_left)
+        ends_round = np.diff(np.arange(n_batches + 1) * n_rounds // n_batches) > 0
+        return list(zip(batches, np.diff(n_kept).tolist(), ends_round, strict=True))
 
     def _select_in_training(
         self, data: TrainingSet, candidates: np.ndarray, n_keep: int
@@ -181,9 +186,9 @@ class SelectionRun:
             scores = self.model.scores_of(self._holdout_input)
             proba = self.model.as_proba(scores, self.priorities.classes)
             review = self.history.review(proba, self.holdout.held)
-            self.rule.observe(review, len(selected_groups))
+            self.rule.observe(review.without_gaps(), len(selected_groups))
         self.history.record(selected_groups, self.rule.weights(), review)
-        return math.nan if review is None else float(review.accuracy.min())
+        return math.nan if review is None else float(np.nanmin(review.accuracy))
 
     def _loss(self, data: TrainingSet, rows: np.ndarray) -> np.ndarray:
         if not (self.rule.reads_loss and self.model.is_fitted):

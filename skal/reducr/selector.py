@@ -118,7 +118,8 @@ class REDUCRSelector(DecisionClassifier):
     history_ : list of dict
         A row a round or epoch: `n_selected` so far and, by group, `selected`,
         `weights`, `holdout_loss` and `holdout_accuracy`; and a `note` of what was
-        skipped, and why. The holdout's figures are NaN in rounds that had no model.
+        skipped, and why. The holdout's figures are NaN in rounds that had no model,
+        and for a group that has no rows.
     n_features_in_ : int
         The number of columns of X, if it has columns.
     feature_names_in_ : ndarray of shape (n_features,)
