@@ -194,6 +194,7 @@ def test_own_splits_and_parallel_runs():
         make_pipeline(SelectKBest(k=2), active()),
         make_sampling_pipeline(SMOTE(), active()),
         GridSearchCV(active(), {"epsilon": [0, 1]}),
+        make_pipeline(SelectKBest(k=2), TunedDecisionClassifier()),
     ],
 )
 def test_a_learner_that_would_see_unbought_labels_is_refused(learner):
@@ -280,3 +281,35 @@ def test_subgroups_keep_their_gaps_and_a_tuned_decision_sees_the_pool():
         n_repeats=1,
     )
     assert seen == [(600, 80, True)]
+
+
+def test_a_tuned_classifier_behind_a_step_gets_the_pool_and_the_subgroups():
+    tuned = TunedDecisionClassifier(random_state=0)
+    learners = {"bare": tuned, "behind": make_pipeline(FunctionTransformer(), tuned)}
+    curves = run(learners, subgroups=X[:, 0] > 0, budgets=[80], n_repeats=1).curves
+    assert curves.accuracy[0] == curves.accuracy[1]
+
+
+def test_a_sampler_before_a_selector_is_refused():
+    with pytest.raises(ValueError, match="sampler before its REDUCRSelector"):
+        run({"twice": make_sampling_pipeline(SMOTE(), REDUCRSelector())})
+
+
+def test_folds_that_differ_by_a_row_make_one_point():
+    curves = pd.DataFrame(
+        {
+            "learner": list("aaabbb"),
+            "repeat": [0, 1, 2] * 2,
+            "n_labels": [80, 80, 81] * 2,
+            "score": [0.5, 0.5, 0.8, 0.7, 0.7, 0.7],
+        }
+    )
+    result = Comparison(curves, curves[:0], curves[:0])
+    assert result.summary("score").labels_to_match.isna().tolist() == [True, False]
+    line = result.plot("score", ax=Figure().subplots()).artists_["a"]
+    np.testing.assert_allclose(line.get_xydata(), [[80, 0.6]])
+
+
+def test_memory_says_that_it_cannot_keep_a_lambda(tmp_path):
+    with pytest.raises(ValueError, match="must be picklable"):
+        run({"skal": active()}, scoring=lambda *_: 1, memory=str(tmp_path))

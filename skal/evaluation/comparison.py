@@ -80,7 +80,7 @@ class Comparison:
         """
         rival = self._curve(self._checked(baseline, self.curves, last=True), metric)
         table = {}
-        for name, own in self.curves.groupby("learner", sort=False):
+        for name, own in self._aligned_curves.groupby("learner", sort=False):
             last = own.groupby("repeat").tail(1).drop(columns="learner").set_index("repeat")
             gains = pd.Series(
                 last.at[repeat, metric] - _nearest(rival.loc[repeat], size)
@@ -105,13 +105,15 @@ class Comparison:
         self, metric: str = "worst_group_accuracy", *, ax: Any = None
     ) -> ComparisonDisplay:
         """Plot each learner's mean curve, with a band of two standard errors."""
-        self._curve(self.curves.learner[0], metric)
+        self._check_metric(metric)
         selectors = self._selectors
         names = {
             name: f"{name} (reads all labels)" if name in selectors else str(name)
             for name in self.curves.learner.unique()
         }
-        display = plots.lines(self.curves, "n_labels", metric, "learner", names, ax)
+        display = plots.lines(
+            self._aligned_curves, "n_labels", metric, "learner", names, ax
+        )
         display.ax_.set(
             xlabel="Training rows" if selectors else "Labels",
             ylabel=metric.replace("_", " ").capitalize(),
@@ -182,10 +184,21 @@ class Comparison:
 
     def _curve(self, name: Any, metric: str) -> pd.DataFrame:
         """Return one metric with a row a repeat and a column a number of labels."""
+        self._check_metric(metric)
+        own = self._aligned_curves[self.curves.learner == name]
+        return own.pivot_table(metric, "repeat", "n_labels", dropna=False)
+
+    def _check_metric(self, metric: str) -> None:
         if metric not in (metrics := self.curves.columns[3:].tolist()):
             raise ValueError(f"metric must be one of {metrics}; got {metric!r}.")
-        own = self.curves[self.curves.learner == name]
-        return own.pivot(index="repeat", columns="n_labels", values=metric)
+
+    @property
+    def _aligned_curves(self) -> pd.DataFrame:
+        """`curves` with one size for a point in all repeats, as folds differ by a row."""
+        curves = self.curves
+        point = curves.groupby(["learner", "repeat"]).cumcount()
+        sizes = curves.n_labels.groupby([curves.learner, point]).transform("mean")
+        return curves.assign(n_labels=sizes.round().astype(int))
 
 
 def _nearest(curve: pd.Series, size: int) -> float:

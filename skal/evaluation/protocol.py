@@ -29,7 +29,7 @@ from skal.data import (
     share_of,
 )
 from skal.evaluation.comparison import Comparison
-from skal.evaluation.runs import Run, check_no_leak, curve_sizes, last_step
+from skal.evaluation.runs import Run, check_learner, curve_sizes, last_step
 from skal.reducr import REDUCRSelector
 
 _TEST_SHARE = 0.4
@@ -120,7 +120,7 @@ def compare(
     X, rng = as_rows(X), np.random.default_rng(draw_seed(random_state))
     for name, learner in learners.items():
         check_parameters(learner)
-        check_no_leak(name, learner, X)
+        check_learner(name, learner, X)
     found = read_subgroups(subgroups, X)
     data = TrainingSet(X, read_complete_labels(y, X), found.codes)
     test, found = _read_test(X_test, y_test, subgroups_test, found)
@@ -183,7 +183,13 @@ def _code_of(*parts: Any) -> list[Any]:
             )
             return NotImplemented
 
-    Collector(io.BytesIO()).dump(parts)
+    try:
+        Collector(io.BytesIO()).dump(parts)
+    except (pickle.PicklingError, AttributeError) as error:
+        raise ValueError(
+            "With memory=, learners and scorers must be picklable, so define each "
+            f"function at the top of a module, with def: {error}"
+        ) from error
     return found
 
 

@@ -43,12 +43,9 @@ class Run:
         learner = seeded_clone(learner, self.seed)
         if isinstance(last_step(learner), ActiveLearner):
             points = self._active(learner, order)
-        elif (
-            isinstance(last_step(learner), REDUCRSelector)
-            and not adapt(learner, 0).preprocessing.resamples
-        ):
+        elif isinstance(last_step(learner), REDUCRSelector):
             points = self._selected(learner)
-        elif isinstance(learner, TunedDecisionClassifier):
+        elif isinstance(last_step(learner), TunedDecisionClassifier):
             points = self._tuned(learner, order, budgets)
         else:
             points = self._passive(learner, order, budgets)
@@ -70,8 +67,7 @@ class Run:
         ):
             fit, rows = partial(fitted_copy, active, run, labels, borrow=True), labels.rows
             fitted = self._try_fit(fit, run.model, run.pool, rows)
-            has_steps = steps and isinstance(fitted, ActiveLearner)
-            yield rows, make_pipeline(*steps, fitted) if has_steps else fitted
+            yield rows, _behind(steps, fitted)
 
     def _selected(self, learner: Estimator) -> Iterator[tuple[np.ndarray, Any]]:
         steps, X, subgroups = self._before_last_step(learner)
@@ -81,10 +77,7 @@ class Run:
             for entry in selector.history_
             for group, weight in entry["weights"].items()
         ]
-        yield (
-            selector.sample_indices_,
-            make_pipeline(*steps, selector) if steps else selector,
-        )
+        yield selector.sample_indices_, _behind(steps, selector)
 
     def _passive(
         self, learner: Estimator, order: np.ndarray, budgets: list[int]
@@ -98,12 +91,13 @@ class Run:
     def _tuned(
         self, learner: Estimator, order: np.ndarray, budgets: list[int]
     ) -> Iterator[tuple[np.ndarray, Any]]:
-        _, X, subgroups = self._before_last_step(learner)
+        steps, X, subgroups = self._before_last_step(learner)
+        tuned = last_step(learner)
         for size in budgets:
             rows, y = np.sort(order[:size]), np.full(len(order), None)
             y[rows] = self.pool.y[rows]
-            fit = partial(seeded_clone(learner, self.seed).fit, X, y, subgroups=subgroups)
-            yield rows, self._try_fit(fit, adapt(learner, 0), X, rows)
+            fit = partial(seeded_clone(tuned, self.seed).fit, X, y, subgroups=subgroups)
+            yield rows, _behind(steps, self._try_fit(fit, adapt(tuned, 0), X, rows))
 
     def _before_last_step(self, learner: Estimator) -> tuple[list[Any], Any, Any]:
         """Fit a Pipeline's first steps; return them, their output, and its subgroups."""
@@ -111,8 +105,8 @@ class Run:
             steps, X = [], self.pool.X
         else:
             front = learner[:-1]
-            is_active = isinstance(learner[-1], ActiveLearner)
-            X = front.fit_transform(self.pool.X, None if is_active else self.pool.y)
+            reads_all_labels = isinstance(learner[-1], REDUCRSelector)
+            X = front.fit_transform(self.pool.X, self.pool.y if reads_all_labels else None)
             steps = [FrozenEstimator(front)]
         # After earlier steps, only own thresholds need the columns to be still there.
         reads_columns = not steps or last_step(learner).balance == "per_group"
@@ -196,9 +190,15 @@ def curve_sizes(learner: ActiveLearner, n_rows: int) -> list[int]:
     return sizes[1:]
 
 
-def check_no_leak(name: str, learner: Estimator, X: Any) -> None:
-    """Refuse a learner that would see labels which it has not bought."""
-    if isinstance(last_step(learner), ActiveLearner):
+def check_learner(name: str, learner: Estimator, X: Any) -> None:
+    """Refuse a learner that would see labels which it has not bought, or lose rows."""
+    last = last_step(learner)
+    if isinstance(last, REDUCRSelector) and adapt(learner, 0).preprocessing.resamples:
+        raise ValueError(
+            f"{name!r} has a sampler before its REDUCRSelector, so the kept rows would "
+            "not be the pool's. Move it inside."
+        )
+    if isinstance(last, ActiveLearner | TunedDecisionClassifier):
         model = adapt(learner, seed=0)
         front = model.preprocessing
         if not (leaks := front.resamples or front.needs_labels) and front.steps:
@@ -210,9 +210,14 @@ def check_no_leak(name: str, learner: Estimator, X: Any) -> None:
         )
     if leaks:
         raise ValueError(
-            f"{name!r} has a supervised step, a sampler or a search around its "
-            "ActiveLearner, which would see labels that were not bought. Move it inside."
+            f"{name!r} has a supervised step, a sampler or a search around skal's "
+            "estimator, which would see labels that were not bought. Move it inside."
         )
+
+
+def _behind(steps: list[Any], fitted: Estimator) -> Estimator:
+    """Put a Pipeline's first steps back before what was fitted on their output."""
+    return make_pipeline(*steps, fitted) if steps and fitted is not None else fitted
 
 
 def _title(group: Any) -> str:
