@@ -285,7 +285,7 @@ class Cost(Objective):
     ----------
     matrix : array-like of shape (n_classes, n_classes)
         ``matrix[i][j]`` is the cost of predicting class j for a row of class i, with the
-        classes in sorted order, as in `sklearn.metrics.confusion_matrix`. A data frame
+        classes in sorted order, as in `sklearn.metrics.confusion_matrix`. A pandas frame
         whose index or columns are the classes is read by those names, in any order.
 
     See Also
@@ -327,11 +327,11 @@ class Cost(Objective):
         return -np.tensordot(confusion.matrix, self._costs(confusion.known_classes))
 
     def _costs(self, classes: np.ndarray) -> np.ndarray:
-        costs = np.asarray(self.matrix, dtype=float)
-        for axis, names in enumerate(getattr(self.matrix, "axes", ())):
-            if set(names) == set(classes.tolist()):
-                costs = costs.take(names.get_indexer(classes), axis)
-        return costs
+        """Return the matrix sorted by class. One axis with their names orders both."""
+        costs, names = np.asarray(self.matrix, dtype=float), _as_names(classes)
+        axes = map(_as_names, getattr(self.matrix, "axes", ()))
+        orders = [list(map(own.index, names)) for own in axes if set(own) == set(names)]
+        return costs[np.ix_(orders[0], orders[-1])] if orders else costs
 
 
 class _Function(Objective):
@@ -382,6 +382,11 @@ def as_objective(objective: Any) -> Objective:
     if isinstance(objective, str):
         return OBJECTIVES[objective]()
     return objective if isinstance(objective, Objective) else _Function(objective)
+
+
+def _as_names(labels: Any) -> list[str]:
+    """Return labels as text, in which 1, 1.0 and a CSV file's heading "1" are alike."""
+    return [str(label).removesuffix(".0") for label in labels.tolist()]
 
 
 def _are_trusted(label_counts: np.ndarray) -> np.ndarray:

@@ -313,3 +313,13 @@ def test_folds_that_differ_by_a_row_make_one_point():
 def test_memory_says_that_it_cannot_keep_a_lambda(tmp_path):
     with pytest.raises(ValueError, match="must be picklable"):
         run({"skal": active()}, scoring=lambda *_: 1, memory=str(tmp_path))
+
+
+def test_pools_of_different_sizes_keep_their_own_points_under_any_name():
+    splits = [(np.arange(size), np.arange(500, 1000)) for size in (200, 400)]
+    result = run(
+        {("plain", 1): LogisticRegression(), None: LogisticRegression()}, cv=splits
+    )
+    assert result.summary().index.tolist() == ["('plain', 1)", "None"]
+    line = result.plot(ax=Figure().subplots()).artists_["None"]
+    assert line.get_xdata().tolist() == [200, 400]

@@ -318,13 +318,26 @@ def test_a_subgroup_may_run_out_of_unlabelled_rows(settings):
     assert len(learner.labels_) == 150
 
 
-def test_an_oracle_may_answer_with_a_dict_in_the_order_of_the_rows():
+def test_an_oracle_may_answer_with_a_dict_by_position():
     X, y = make_table()
     learner = ActiveLearner(budget=30, random_state=0)
-    learner.fit(X, oracle=lambda rows: {row: y[row] for row in rows})
+    learner.fit(X, oracle=lambda rows: {row: y[row] for row in rows[::-1]})
     assert (learner.labels_ == y[learner.labeled_indices_]).all()
+    with pytest.raises(ValueError, match="other answers are kept"):
+        learner.fit(X, oracle=lambda rows: {row: y[row] for row in rows[1:]})
+    assert len(learner.labels_) == 2
+    with pytest.raises(ValueError, match="must be among the positions"):
+        learner.fit(X, oracle=lambda rows: {f"id {row}": y[row] for row in rows})
+
+
+def test_answers_that_are_indexed_by_a_column_in_another_order_are_refused():
+    X, y = make_table()
+    frame = pd.DataFrame(X).add_prefix("x").assign(ticket=5000 + np.arange(300))
+    known = pd.Series(y, frame.ticket)
+    learner = ActiveLearner(budget=60, random_state=0)
+    learner.fit(frame, oracle=lambda rows: known[frame.ticket.iloc[rows]])
     with pytest.raises(ValueError, match="another order"):
-        learner.fit(X, oracle=lambda rows: {row: y[row] for row in rows[::-1]})
+        learner.fit(frame, oracle=lambda rows: known[frame.ticket.iloc[rows]].sort_index())
 
 
 def test_random_state_reaches_a_splitter_inside_the_estimator():

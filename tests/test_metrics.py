@@ -157,3 +157,9 @@ def test_a_series_in_another_order_than_y_true_is_refused(name):
     y = pd.Series([1, 1, 2, 2], list("abcd"))
     with pytest.raises(ValueError, match=f"{name} has the index of y_true in another"):
         worst_group_accuracy(y, **{"y_pred": y, name: y[::-1]})
+
+
+def test_subgroups_may_be_a_list_of_series_and_dates_stay_dates():
+    days = pd.Series(pd.to_datetime(["2026-01-01", "2026-01-02"]).as_unit("ns"))
+    report = subgroup_report([1, 1], [1, 1], [days, pd.Series(["f", "m"])])
+    assert report.subgroup.tolist() == [(days[0], "f"), (days[1], "m")]

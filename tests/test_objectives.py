@@ -395,7 +395,7 @@ def test_a_frame_of_costs_is_read_by_its_names():
     frame = pd.DataFrame([[0, 1], [20, 0]], names, names)
     expected, *others = (
         TunedDecisionClassifier(objective=Cost(costs), random_state=0).fit(X, y).predict(X)
-        for costs in ([[0, 20], [1, 0]], frame, frame.sort_index())
+        for costs in ([[0, 20], [1, 0]], frame, frame.sort_index(), frame.add_prefix("as "))
     )
     assert all((predicted == expected).all() for predicted in others)
 

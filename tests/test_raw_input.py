@@ -292,3 +292,32 @@ def test_text_that_starts_with_a_date_is_text():
     ]
     frame = pd.DataFrame({"line": lines})
     assert ActiveLearner(random_state=0).fit(frame, Y).score(frame, Y) == 1
+
+
+def test_a_unix_time_does_not_drown_the_other_numbers():
+    frame = pd.DataFrame(X).add_prefix("x").assign(time=1.7e9 + 3600 * np.arange(1000))
+    assert ActiveLearner(random_state=0).fit(frame, Y).score(frame, Y) > 0.8
+
+
+def test_numbers_beside_a_mark_for_gaps_are_numbers_but_postal_codes_are_not():
+    ages = pd.Series(np.arange(1000) % 90)
+    frame = pd.DataFrame(
+        {"age": ages.astype(str).mask(ages == 3, "?"), "zip": (10_000 + ages).astype(str)}
+    )
+    encoder = ActiveLearner(random_state=0).fit(frame, ages > 40).estimator_[0]
+    widths = [span.stop - span.start for span in encoder.output_indices_.values()]
+    assert widths == [50, 2, 0]  # the codes, the age with its flag, and no remainder
+
+
+@pytest.mark.parametrize("dtype", [object, "boolean", "Int64"])
+def test_flags_and_codes_may_have_gaps(dtype):
+    flag = pd.Series(Y == 1).astype(dtype).mask(np.arange(1000) % 50 == 0)
+    frame = pd.DataFrame(
+        {
+            "flag": flag if dtype is object else flag.astype("category"),
+            "shop": pd.Categorical(np.arange(1000) % 3),
+        }
+    )
+    learner = ActiveLearner(random_state=0).fit(frame, Y)
+    assert learner.score(frame, Y) > 0.95
+    assert learner.score(frame.assign(shop="new"), Y) > 0.95

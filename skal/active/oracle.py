@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from skal.data import Labels, Rows
 from skal.data.alignment import check_answers
@@ -19,7 +18,7 @@ def buy(
 ) -> tuple[Labels, BaseException | None]:
     """Return the labels with each usable answer added, and what went wrong, if anything."""
     if isinstance(reply := oracle(rows.copy()), Mapping):
-        reply = pd.Series(reply, dtype=object)  # so that its keys are checked as an index
+        reply = _in_order(reply, rows.tolist())
     check_answers(reply, rows, X)
     answers: list[Any] = []
     error: BaseException | None = None
@@ -46,3 +45,12 @@ def buy(
             f"{labels.classes.tolist()}. Its other answers are kept."
         )
     return labels, error
+
+
+def _in_order(answers: Mapping[Any, Any], rows: list[int]) -> list[Any]:
+    if not set(answers) <= set(rows):
+        raise ValueError(
+            f"The keys of the oracle's dict must be among the positions {rows}. Its "
+            f"answers were not stored: {answers}."
+        )
+    return [answers.get(row) for row in rows]

@@ -29,7 +29,7 @@ def check_answers(answers: Any, rows: np.ndarray, X: Rows) -> None:
         return
     if own.equals(positions) and pd.api.types.is_integer_dtype(names):
         cause = "look as if they were looked up by index label, as y[rows] does"
-    elif is_reordered(own, positions) or is_reordered(own, names):
+    elif any(is_reordered(own, keys) for keys in (positions, names, *_ids(X, rows, own))):
         cause = "are indexed by the same rows in another order"
     else:
         return
@@ -38,6 +38,14 @@ def check_answers(answers: Any, rows: np.ndarray, X: Rows) -> None:
         "the answers are already in the order of the rows, add .to_numpy(). They were "
         f"not stored. By their index, they are {answers.to_dict()}."
     )
+
+
+def _ids(X: Rows, rows: np.ndarray, like: pd.Index) -> list[pd.Index]:
+    """Return the rows' values in each column by which answers may have been looked up."""
+    if not isinstance(X, pd.DataFrame) or isinstance(like, pd.RangeIndex):
+        return []
+    columns = (pd.Index(column) for _, column in X.iloc[rows].items())
+    return [keys for keys in columns if keys.dtype.kind == like.dtype.kind != "f"]
 
 
 def index_of(values: Any) -> pd.Index | None:

@@ -114,7 +114,8 @@ def read_subgroups(subgroups: Any, X: Rows, *, by_name: bool | None = None) -> S
     keys = None
     if _names_columns(subgroups, n_rows) if by_name is None else by_name:
         keys = as_column_keys(subgroups)
-    check_aligned(subgroups, X, "subgroups")
+    for part in subgroups if _lists_series(subgroups) else [subgroups]:
+        check_aligned(part, X, "subgroups")
     columns = [_column_of(X, key) for key in keys] if keys else _split_columns(subgroups)
     if (length := len(columns[0])) != n_rows:
         raise ValueError(f"subgroups has {length} rows, but there are {n_rows}.")
@@ -125,6 +126,8 @@ def read_subgroups(subgroups: Any, X: Rows, *, by_name: bool | None = None) -> S
         if column.dtype.kind in "OU":
             column = np.where(find_gaps(column), np.array(None), column)
         column_codes, found = pd.factorize(column, sort=True)
+        if found.dtype.kind in "Mm":  # or tolist would give nanoseconds
+            found = pd.Index(found)
         _check_discrete(found.tolist())
         values = [*found.tolist(), None]  # factorize marks a missing value with -1
         width = len(values)
@@ -176,7 +179,14 @@ def _column_of(X: Rows, key: Any) -> np.ndarray:
     )
 
 
+def _lists_series(values: Any) -> bool:
+    is_series = nw.dependencies.is_into_series
+    return isinstance(values, list) and bool(values) and all(map(is_series, values))
+
+
 def _split_columns(values: Any) -> list[np.ndarray]:
+    if _lists_series(values):
+        return [column.to_numpy() for column in values]
     if nw.dependencies.is_into_dataframe(values):
         frame = nw.from_native(values, eager_only=True)
         return [column.to_numpy() for column in frame.iter_columns()]

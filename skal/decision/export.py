@@ -36,10 +36,15 @@ def to_sklearn(decision: Decision) -> Estimator:
         _shift_intercept(classifier, shift)
         return exported
     if shift is not None and len(decision.classes) > 2:
+        scores = (
+            "predict_proba(X) * decision_.class_factors"
+            if model.has_proba
+            else "decision_function(X) + np.log(decision_.class_factors)"
+        )
         raise ValueError(
             "With more than two classes, the decision can only be built into a linear "
             f"model whose probabilities, if any, are a softmax; {model.name} is none. Use "
-            "(estimator_.predict_proba(X) * decision_.class_factors).argmax(axis=1)."
+            f"decision_.classes[(estimator_.{scores}).argmax(axis=1)]."
         )
     # Fitting these wrappers only tells them the classes: a frozen model reads no rows.
     no_rows = np.zeros((len(decision.classes), 1)), decision.classes

@@ -194,11 +194,12 @@ class Comparison:
 
     @property
     def _aligned_curves(self) -> pd.DataFrame:
-        """`curves` with one size for a point in all repeats, as folds differ by a row."""
+        """`curves` with one size for a point whose repeats differ by a row, as folds do."""
         curves = self.curves
         point = curves.groupby(["learner", "repeat"]).cumcount()
-        sizes = curves.n_labels.groupby([curves.learner, point]).transform("mean")
-        return curves.assign(n_labels=sizes.round().astype(int))
+        sizes = curves.n_labels.groupby([curves.learner, point])
+        least, most = sizes.transform("min"), sizes.transform("max")
+        return curves.assign(n_labels=least.where(most - least <= 1, curves.n_labels))
 
 
 def _nearest(curve: pd.Series, size: int) -> float:

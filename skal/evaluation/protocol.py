@@ -117,6 +117,8 @@ def compare(
         raise ValueError("learners must be a dict of at least one estimator by name.")
     if not (isinstance(n_repeats, Integral) and n_repeats > 0):
         raise ValueError(f"n_repeats must be a positive integer; got {n_repeats!r}.")
+    # pandas would take a tuple for several levels, and None for a gap.
+    learners = {k if np.isscalar(k) else str(k): learner for k, learner in learners.items()}
     X, rng = as_rows(X), np.random.default_rng(draw_seed(random_state))
     for name, learner in learners.items():
         check_parameters(learner)

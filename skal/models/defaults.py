@@ -24,13 +24,17 @@ from sklearn.preprocessing import (
 
 from skal.data import Estimator, Rows
 from skal.data.images import SUFFIXES
-from skal.data.rows import is_lazy, spread_positions, spread_rows
+from skal.data.rows import as_matrix, is_lazy, spread_positions, spread_rows
 from skal.models.label_free import leaves
 
 _INSPECTED_ROWS = 2000
 _NUMBERS = {"boolean", "decimal", "floating", "integer", "mixed-integer-float"}
 _DATES = {"date", "datetime", "datetime64"}
 _ISO: dict[str, Any] = {"utc": True, "format": "ISO8601", "errors": "coerce"}
+#: Beside such numbers, as times and ids are, the solver stops early and gives no warning.
+_HUGE = 1e6
+#: Text of many values, of which this share are numbers, is numbers with marks for gaps.
+_MIN_NUMERIC_SHARE = 0.9
 #: A few hundred labels cannot weigh more categories of one column than this.
 _MAX_CATEGORIES = 50
 #: A column of many values that have this many words on average is free text.
@@ -48,7 +52,8 @@ def default_estimator(X: Rows = None) -> Estimator:
         return plain
     if nw.dependencies.is_into_dataframe(X):
         _refuse_infinities(X)
-        encoder = frame_encoder(X)
+        if (encoder := frame_encoder(X)) is None and _has_huge_numbers(X):
+            encoder = _keep_plain_output(StandardScaler())
         return plain if encoder is None else make_pipeline(encoder, plain)
     if not is_lazy(X) and len(getattr(X, "shape", ())) == 2:
         return plain
@@ -87,6 +92,10 @@ def _refuse_infinities(X: Rows) -> None:
         )
 
 
+def _has_huge_numbers(X: Rows) -> bool:
+    return bool(np.abs(as_matrix(spread_rows(X, _INSPECTED_ROWS))).max() > _HUGE)
+
+
 def frame_encoder(X: Rows) -> Estimator:
     """Return a transformer for each kind of column; None for numbers without gaps."""
     frame = nw.from_native(X, eager_only=True)
@@ -103,22 +112,24 @@ def frame_encoder(X: Rows) -> Estimator:
         keys.setdefault(_kind(column), []).append(column.name if has_names else place)
 
     one_hot = OneHotEncoder(handle_unknown="ignore", max_categories=_MAX_CATEGORIES)
-    numbers = make_pipeline(
-        SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True),
-        StandardScaler(),
-    )
     shared = {
-        "numbers": numbers,
-        "objects": make_pipeline(*_as_strings(), _as_frame("Float64"), clone(numbers)),
-        "categories": make_pipeline(*_as_strings(), _cast("str"), one_hot),
-        # As floats, or 1 would turn into "1.0" beside a gap.
-        "codes": make_pipeline(_cast("float64"), clone(one_hot)),
-        "durations": make_pipeline(*_as_seconds("timedelta64[s]"), StandardScaler()),
+        "numbers": _encode_numbers(),
+        "categories": [*_as_strings(), _cast("str"), one_hot],
+        "durations": [*_as_seconds("timedelta64[s]"), StandardScaler()],
     }
-    parts = [(kind, shared[kind], keys[kind]) for kind in shared if kind in keys]
-    for kind, encode in ("date", _encode_date), ("text", _encode_text):
+    by_column = {
+        "objects": [*_as_numbers(), *_encode_numbers()],
+        # As floats, or 1 would turn into "1.0" beside a gap.
+        "codes": [*_as_numbers(), one_hot],
+        "date": _encode_date(),
+        "text": _encode_text(),
+    }
+    parts = [
+        (kind, make_pipeline(*shared[kind]), keys[kind]) for kind in shared if kind in keys
+    ]
+    for kind, steps in by_column.items():
         parts += [
-            (f"{kind}{i}", make_pipeline(*encode()), [key])
+            (f"{kind}{i}", clone(make_pipeline(*steps)), [key])
             for i, key in enumerate(keys.get(kind, []))
         ]
     encoder = ColumnTransformer([], sparse_threshold=float("text" in keys))
@@ -164,6 +175,8 @@ def _kind_of_strings(values: pd.Series, name: Any) -> str | None:
         )
     if _are_dates(values):
         return "date"
+    if _are_numbers(values):
+        return "objects"
     is_varied = values.nunique() > min(_MAX_CATEGORIES, len(values) / 2)
     return (
         "text" if is_varied and values.str.split().str.len().mean() >= _MIN_WORDS else None
@@ -174,6 +187,19 @@ def _are_dates(values: pd.Series) -> bool:
     """Tell ISO dates from years and codes, which parse too, and from dated text."""
     start_as_dates = values.str.match(r"\d{4}-\d\d-\d\d").all()
     return bool(start_as_dates and pd.to_datetime(values, **_ISO).notna().mean() > 0.5)
+
+
+def _are_numbers(values: pd.Series) -> bool:
+    """Tell measurements from codes, such as postal ones: whole numbers kept as text."""
+    numbers = pd.to_numeric(values, errors="coerce")
+    is_code = (numbers % 1 == 0).all() or values.str.match(r"0\d").any()
+    is_varied = numbers.nunique() > _MAX_CATEGORIES
+    return bool(is_varied and numbers.notna().mean() >= _MIN_NUMERIC_SHARE and not is_code)
+
+
+def _encode_numbers() -> list[Estimator]:
+    fill = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
+    return [fill, StandardScaler()]
 
 
 def _encode_text() -> list[Estimator]:
@@ -212,13 +238,20 @@ def _as_seconds(dtype: str) -> list[Estimator]:
     return [_cast(dtype), _cast("float64"), fill]
 
 
+def _as_numbers() -> list[Estimator]:
+    """Return steps that read one column of any type as floats; what is none is a gap."""
+    return [
+        _cast("object"),
+        FunctionTransformer(np.ravel),
+        FunctionTransformer(pd.to_numeric, kw_args={"errors": "coerce"}),
+        _cast("float64"),
+        FunctionTransformer(np.expand_dims, kw_args={"axis": 1}),
+    ]
+
+
 def _as_strings() -> list[Estimator]:
     """Return steps that make None, NaN and NA one value, whatever else is in the batch."""
-    return [_cast("object"), _as_frame("string")]
-
-
-def _as_frame(dtype: str) -> Estimator:
-    return FunctionTransformer(pd.DataFrame, kw_args={"dtype": dtype})
+    return [_cast("object"), FunctionTransformer(pd.DataFrame, kw_args={"dtype": "string"})]
 
 
 def _cast(dtype: Any) -> Estimator:
