@@ -286,7 +286,7 @@ class Cost(Objective):
     matrix : array-like of shape (n_classes, n_classes)
         ``matrix[i][j]`` is the cost of predicting class j for a row of class i, with the
         classes in sorted order, as in `sklearn.metrics.confusion_matrix`. A pandas frame
-        whose index or columns are the classes is read by those names, in any order.
+        may name the classes in its index or columns instead, in any order.
 
     See Also
     --------
@@ -315,23 +315,31 @@ class Cost(Objective):
             )
 
     def check_classes(self, classes: np.ndarray, seen: np.ndarray) -> None:
-        """Refuse a matrix for another number of classes."""
+        """Refuse a matrix for another number of classes, or for classes of other names."""
         if len(self.matrix) != len(classes):
             raise ValueError(
                 f"Cost needs a row and a column for each of {classes.tolist()}; "
                 f"got {len(self.matrix)}."
             )
+        axes = getattr(self.matrix, "axes", ())
+        is_named = any(axis.tolist() != list(range(len(axis))) for axis in axes)
+        if is_named and not self._orders(classes):
+            raise ValueError(
+                f"The index or the columns of Cost's frame must be {classes.tolist()}, in "
+                f"any order; got {[axis.tolist() for axis in axes]}."
+            )
 
     def merit(self, confusion: Confusion) -> np.ndarray:
         """Return minus the total cost."""
-        return -np.tensordot(confusion.matrix, self._costs(confusion.known_classes))
+        costs = np.asarray(self.matrix, dtype=float)
+        if orders := self._orders(confusion.known_classes):
+            costs = costs[np.ix_(orders[0], orders[-1])]  # one named axis orders both
+        return -np.tensordot(confusion.matrix, costs)
 
-    def _costs(self, classes: np.ndarray) -> np.ndarray:
-        """Return the matrix sorted by class. One axis with their names orders both."""
-        costs, names = np.asarray(self.matrix, dtype=float), _as_names(classes)
-        axes = map(_as_names, getattr(self.matrix, "axes", ()))
-        orders = [list(map(own.index, names)) for own in axes if set(own) == set(names)]
-        return costs[np.ix_(orders[0], orders[-1])] if orders else costs
+    def _orders(self, classes: np.ndarray) -> list[list[int]]:
+        """Return where the classes are, on each axis of a frame that names them."""
+        names, axes = _as_names(classes), map(_as_names, getattr(self.matrix, "axes", ()))
+        return [list(map(own.index, names)) for own in axes if set(own) == set(names)]
 
 
 class _Function(Objective):

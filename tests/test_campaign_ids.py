@@ -125,7 +125,9 @@ def test_a_default_index_that_stays_while_rows_move_is_refused(tmp_path):
     for moved in SHUFFLED, FRAME.drop("r20").assign(extra=1):
         with pytest.raises(ValueError, match="turned up under other ids"):
             start(moved.reset_index(drop=True), path=path)
-    assert start(FRAME.reset_index(drop=True).round(), path=path).labels == {50: "yes"}
+    with pytest.warns(UserWarning, match="cannot tell whether they moved"):
+        rounded = start(FRAME.reset_index(drop=True).round(), path=path)
+    assert rounded.labels == {50: "yes"}
 
 
 def test_a_file_takes_ids_with_its_unchanged_pool_and_then_needs_them(tmp_path):
@@ -190,8 +192,10 @@ def test_columns_that_are_indexed_by_id_in_another_order_are_refused(tmp_path):
         lambda: Campaign(campaign.learner, pool, ids=FRAME.index, subgroups=column),
         lambda: campaign.write_sheet(tmp_path / "sheet.csv", show=column),
         lambda: campaign.ask(among=column == "yes"),
+        lambda: campaign.write_sheet(tmp_path / "sheet.csv", show={"truth": column}),
+        lambda: start(pool, column.rename({"r7": "gone"}), ids=FRAME.index),
     ):
-        with pytest.raises(ValueError, match="indexed by the ids in another order"):
+        with pytest.raises(ValueError, match="in another order than X"):
             call()
 
 
@@ -212,3 +216,14 @@ def test_sorting_the_frame_in_place_leaves_an_open_campaign_as_it_was(tmp_path):
     campaign.ask(9)
     sheet = pd.read_csv(filled(campaign, tmp_path, "yes"))
     np.testing.assert_allclose(sheet.x0, FRAME.x0[sheet.id])
+
+
+def test_beside_an_array_the_index_of_the_ids_shows_the_order():
+    table = SHUFFLED.assign(id=np.arange(60), y=TRUTH).set_axis(np.arange(60)[::-1])
+    X = table[FRAME.columns].to_numpy()
+    campaign = start(X, table.y, ids=table.id)
+    assert list(campaign.labels.values()) == table.y.tolist()
+    with pytest.raises(ValueError, match="in another order than X"):
+        start(X, table.y.sample(frac=1, random_state=0).add_prefix(""), ids=table.id)
+    with pytest.raises(ValueError, match="another order"):
+        campaign.tell([5, 2], table.y[table.id.isin([5, 2])])

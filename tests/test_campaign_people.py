@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from skal import DisagreementWarning
+from skal.objectives import Cost
 from tests.campaigns import FRAME, TRUTH, filled, start, vote
 
 pytestmark = pytest.mark.filterwarnings("error::skal.DisagreementWarning")
@@ -273,3 +274,9 @@ def test_exact_matches_win_and_y_is_never_folded():
     campaign.merge_classes(["Yes", "yes "], "yes")
     campaign.tell("r5", "YES")
     assert campaign.report().class_counts == {"yes": 6}
+
+
+def test_renaming_a_class_warns_that_costs_are_for_the_old_ones():
+    campaign = start(objective=Cost(1 - np.eye(3)))
+    with pytest.warns(UserWarning, match=r"with one for \['no', 'unclear', 'yes'\]"):
+        campaign.rename_class("maybe", "unclear")

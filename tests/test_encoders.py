@@ -363,3 +363,8 @@ def test_transparent_pixels_are_white_in_any_form(vit, tmp_path):
     forms = [255 - drawing[..., 3], drawing, Image.fromarray(drawing), path]
     plain, *others = ImageEncoder(vit, image_size=32).transform(forms)
     np.testing.assert_allclose(others, [plain] * 3, atol=ROUNDING)
+
+
+def test_half_an_emoji_is_replaced(bert):
+    broken, mended = TextEncoder(bert).transform(["w1 \ud83d", "w1 ?"])
+    np.testing.assert_array_equal(broken, mended)

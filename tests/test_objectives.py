@@ -398,6 +398,8 @@ def test_a_frame_of_costs_is_read_by_its_names():
         for costs in ([[0, 20], [1, 0]], frame, frame.sort_index(), frame.add_prefix("as "))
     )
     assert all((predicted == expected).all() for predicted in others)
+    with pytest.raises(ValueError, match="Cost's frame must be"):
+        TunedDecisionClassifier(objective=Cost(frame)).fit(X, np.strings.upper(y))
 
 
 def test_the_display_and_its_floor_are_of_the_class_that_was_tuned_for():

@@ -379,10 +379,12 @@ SQUARE = np.pad(np.ones((4, 4)), 2)
     [
         (np.dstack([0 * SQUARE] * 3 + [255 * (1 - SQUARE)]).astype("u1"), "png"),
         ((65_535 * SQUARE).astype("u2"), "png"),
+        ((4095 * SQUARE).astype("u2"), "png"),
         ((255 * SQUARE).astype("i4"), "tif"),
         (SQUARE.astype("f4"), "tif"),
+        ((3 * SQUARE - 1).astype("f4"), "tif"),
     ],
-    ids=["transparent", "16 bits", "32 bits", "floats"],
+    ids=["transparent", "16 bits", "12 bits", "32 bits", "floats", "standardised"],
 )
 def test_files_of_any_depth_decode_to_what_a_person_sees(pixels, suffix, tmp_path):
     Image.fromarray(pixels).save(path := tmp_path / f"square.{suffix}")
@@ -398,3 +400,11 @@ def test_a_list_of_arrays_may_be_flipped_views_but_not_of_mixed_sizes():
     )
     with pytest.raises(ValueError, match="must have one shape"):
         net.predict([X[0], X[1, :6]])
+
+
+def test_items_may_be_dicts_of_an_image_and_a_label_but_no_gaps(photos):
+    net = make_net(image_size=8).fit(photos, Y)
+    items = [{"image": path, "label": 0} for path in photos]
+    np.testing.assert_array_equal(net.predict_proba(items), net.predict_proba(photos))
+    with pytest.raises(ValueError, match="has a gap"):
+        net.predict([photos[0], None])

@@ -382,3 +382,18 @@ def test_a_transformer_layers_dropout_counts():
     module = nn.Sequential(nn.Unflatten(1, (3, 2)), layer, nn.Flatten(), nn.Linear(6, 2))
     first, second, *_ = fit_model(make_net(module, max_epochs=1)).committee_proba(X)
     assert not np.array_equal(first, second)
+
+
+def test_a_frames_columns_are_matched_by_name():
+    frame = pd.DataFrame(X32).add_prefix("x")
+    learner = learn(make_net(), frame, balance=None)
+    np.testing.assert_array_equal(
+        learner.predict_proba(frame.iloc[:, ::-1]), learner.predict_proba(frame)
+    )
+    with pytest.raises(ValueError, match=r"lacks the columns \['x0'\]"):
+        learner.predict(frame.rename(columns={"x0": "other"}))
+
+
+def test_a_row_with_nan_gets_no_prediction():
+    with pytest.raises(ValueError, match="imputer"):
+        learn(make_net(), balance=None).predict(np.where(X32 > 3, np.nan, X32))

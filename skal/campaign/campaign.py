@@ -1,6 +1,7 @@
 """Campaign: ask for labels and be told them, in any order and over any time."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from functools import cached_property
 from numbers import Integral
@@ -24,6 +25,7 @@ from skal.campaign.shown import read_show
 from skal.campaign.tally import Entry
 from skal.campaign.telling import read_told
 from skal.data import Rows, as_rows, clone_estimator
+from skal.objectives import Cost
 
 PathLike = str | os.PathLike[str]
 
@@ -455,6 +457,12 @@ class Campaign:
         if self._run.model.is_frozen:
             raise ValueError("A frozen model has its own classes, so they cannot change.")
         self._journal.retire_classes(labels, into, as_name(by))
+        if isinstance(objective := self.learner.objective, Cost) or callable(objective):
+            warnings.warn(
+                "The learner's objective was written for the classes as they were. Open "
+                f"the campaign with one for {self._journal.classes().classes.tolist()}.",
+                stacklevel=3,
+            )
 
     def _batch_size(self, n: int | None) -> int:
         if n is None:

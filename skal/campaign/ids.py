@@ -23,6 +23,8 @@ class RowIds:
     def __init__(self, ids: Any, X: Rows) -> None:
         self.X, self.n_rows, self.are_given = X, count_rows(X), ids is not None
         self.values = _read_ids(ids, X) if self.are_given else np.arange(self.n_rows)
+        #: The pandas indexes that are known to follow the rows of X.
+        self._indexes = [index for index in map(index_of, (X, ids)) if index is not None]
         if not self.are_given:
             return
         self._texts = pd.Index(_as_texts(self.values), dtype=object)
@@ -78,14 +80,24 @@ class RowIds:
         return np.where(pd.isna(column), False, column).astype(bool)
 
     def check_column(self, values: Any, name: str) -> None:
-        """Refuse a value for each row whose index is X's, or the ids, in another order."""
+        """Refuse a value for each row whose index shows that it is in another order."""
+        if isinstance(values, dict):
+            for key, part in values.items():
+                self.check_column(part, f"{name}[{key!r}]")
         check_aligned(values, self.X, name)
-        if (own := index_of(values)) is None or own.equals(index_of(self.X)):
+        if (own := index_of(values)) is None or not self.are_given:
             return
-        if self.are_given and is_reordered(own, pd.Index(self.values)):
+        if any(map(own.equals, [*self._indexes, pd.RangeIndex(len(own))])):
+            return
+        found = self.find(_as_texts(own.to_numpy()))
+        is_by_id = (found >= 0).mean() > 0.5
+        if is_by_id and (found == np.arange(len(own)))[found >= 0].all():
+            return
+        if is_by_id or any(is_reordered(own, index) for index in self._indexes):
             raise ValueError(
-                f"{name} is indexed by the ids in another order, and must follow the "
-                f"order of X. Pass {name}.loc[ids]."
+                f"By its index, {name} is in another order than X. If that index holds "
+                f"the ids, pass {name}.reindex(ids); if {name} does follow X, "
+                f"{name}.to_numpy()."
             )
 
     def check_answers(self, answers: Any, rows: Any, positions: np.ndarray) -> None:
@@ -94,12 +106,12 @@ class RowIds:
             check_answers(answers, positions, self.X)
         elif isinstance(answers, pd.Series | pd.DataFrame):
             own, found = answers.index, self.find([as_text(i) for i in answers.index])
-            index = self.X.index if hasattr(self.X, "iloc") else pd.RangeIndex(self.n_rows)
-            harmless = [index[positions], pd.RangeIndex(len(own))]
+            asked = [index[positions] for index in self._indexes] or [pd.Index(positions)]
+            harmless = [*asked, pd.RangeIndex(len(own))]
             harmless += [rows.index] if isinstance(rows, pd.Series) else []
             if np.array_equal(found, positions) or any(map(own.equals, harmless)):
                 return
-            if (found >= 0).all() or own.isin(index[positions]).all():
+            if (found >= 0).all() or any(own.isin(index).all() for index in asked):
                 raise ValueError(
                     "By their index, these answers are for other rows or in another "
                     "order. Look them up by id, as y.loc[rows], or, if they are in the "

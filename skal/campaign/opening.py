@@ -113,6 +113,13 @@ def _check_ids_follow_rows(ids: RowIds, header: Header, name: str) -> None:
             "on the wrong rows. A default index only counts the rows of one export: "
             "give each row the id that it had before."
         )
+    if is_default_index and ids.values[0] == 0 and len(changed) == len(old):
+        warnings.warn(
+            f"All rows that {name} remembers have changed, and the ids only count the "
+            "rows, so skal cannot tell whether they moved. If this export has another "
+            "order, its labels are on the wrong rows: give each row the id that it had.",
+            stacklevel=5,
+        )
 
 
 def _warn_of_strange_ids(journal: Journal) -> None:

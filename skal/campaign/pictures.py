@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 
 from skal.campaign.shown import has_image_shape, rows_as_frame
 from skal.data import Rows, count_rows
-from skal.data.images import SUFFIXES, on_white
+from skal.data.images import SUFFIXES, on_white, stretched
 from skal.data.rows import on_host, spread_positions
 
 _N_EXAMPLES = 20
@@ -81,8 +81,5 @@ def _thumbnail(value: Any, side: int) -> bytes:
 def _from_pixels(pixels: np.ndarray) -> Image.Image:
     if pixels.ndim == 3 and pixels.shape[2] not in (1, 3, 4):
         pixels = pixels.transpose(1, 2, 0)
-    if pixels.dtype != np.uint8:  # of unknown range, perhaps standardised
-        pixels = np.nan_to_num(pixels.astype(float), posinf=0, neginf=0)
-        low, high = min(pixels.min(), 0), max(pixels.max(), 1)
-        pixels = np.round(255 * (pixels - low) / (high - low)).astype(np.uint8)
+    pixels = pixels if pixels.dtype == np.uint8 else stretched(pixels)
     return Image.fromarray(pixels.squeeze())

@@ -1,5 +1,6 @@
 """What holds for images whether a person or a model looks at them."""
 
+import numpy as np
 from PIL import Image
 
 SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
@@ -11,3 +12,10 @@ def on_white(image: Image.Image) -> Image.Image:
         return image.convert("RGB")
     paper = Image.new("RGBA", image.size, "white")
     return Image.alpha_composite(paper, image.convert("RGBA")).convert("RGB")
+
+
+def stretched(pixels: np.ndarray) -> np.ndarray:
+    """Return pixels of unknown range, perhaps standardised, as bytes; 0 to 1 stays so."""
+    pixels = np.nan_to_num(pixels.astype(float), posinf=0, neginf=0)
+    low, high = min(pixels.min(), 0), max(pixels.max(), 1)
+    return np.round(255 * (pixels - low) / (high - low)).astype(np.uint8)

@@ -13,10 +13,10 @@ from PIL import Image
 
 from skal._sklearn import Interval, InvalidParameterError
 from skal.data import Rows
-from skal.data.rows import input_of, on_host
+from skal.data.rows import on_host
 from skal.encoders.base import PretrainedEncoder, is_missing
 from skal.encoders.cache import digest
-from skal.nets.images import PHOTO_SIZE, WHITE, as_pixels, decode, open_photo
+from skal.nets.images import PHOTO_SIZE, WHITE, as_pixels, decode, image_of, open_photo
 from skal.nets.runtime import within_memory
 
 _BLOCK_IMAGES = 128
@@ -113,7 +113,7 @@ class ImageEncoder(PretrainedEncoder):
         return [rows[i : i + _BLOCK_IMAGES] for i in range(0, len(rows), _BLOCK_IMAGES)]
 
     def _read(self, cell: Any) -> Photo | None:
-        if is_missing(image := input_of(cell)):
+        if is_missing(image := image_of(cell)):
             return None
         if isinstance(image, str | os.PathLike):
             return Path(image)

@@ -78,7 +78,7 @@ class TextEncoder(PretrainedEncoder):
                 f"TextEncoder takes one column of strings; got the {type(cell).__name__} "
                 f"{cell!r:.40}."
             )
-        return str(cell)
+        return cell.encode(errors="replace").decode()  # no tokenizer takes half an emoji
 
     def _content(self, item: str) -> bytes:
         return item.encode()

@@ -17,7 +17,7 @@ from skal.data.rows import spread_rows, take_rows
 from skal.models.adapter import ClassifierAdapter
 from skal.nets.embedding import catching
 from skal.nets.inference import forward, has_dropout
-from skal.nets.inputs import as_input, scoring_batches
+from skal.nets.inputs import as_input, column_names, in_column_order, scoring_batches
 from skal.nets.outputs import has_stock_loss
 from skal.nets.runtime import make_pickles_portable, seeded
 from skal.nets.selection import Selection
@@ -38,6 +38,8 @@ class NetAdapter(ClassifierAdapter):
     """
 
     learns_embedding = True
+    #: The names of a frame's columns when the net was initialised; skorch keeps none.
+    _columns: list[Any] | None = None
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
@@ -134,7 +136,7 @@ class NetAdapter(ClassifierAdapter):
             self._initialize(X)
         self.seed += 1
         self._seen = self.known_classes
-        self._train(X, y, epochs=1)
+        self._train(in_column_order(X, self._columns), y, epochs=1)
 
     def _predict(self, X: Rows) -> np.ndarray:
         proba = self._proba(X)
@@ -149,7 +151,7 @@ class NetAdapter(ClassifierAdapter):
         return self._forward(X, embed=True)[1]
 
     def _initialize(self, X: Rows) -> None:
-        net = self.classifier
+        net, self._columns = self.classifier, column_names(X)
         if _has_default_split(net) and not _has_callback_on_valid(net):
             net.train_split = None  # every label was paid for, so all of them train
         with seeded(self.seed, net.device):
@@ -225,6 +227,11 @@ class NetAdapter(ClassifierAdapter):
         return classes
 
     def _among_seen(self, proba: np.ndarray) -> np.ndarray:
+        if np.isnan(proba).any():
+            raise ValueError(
+                "The net's output is NaN. Either X holds NaN or infinity, which an imputer "
+                "before the net mends, or training diverged: scale X, or lower lr."
+            )
         if len(self.classes) == proba.shape[1]:
             return proba
         outputs = np.arange(proba.shape[1]) if self._outputs is None else self._outputs
@@ -232,7 +239,7 @@ class NetAdapter(ClassifierAdapter):
         return proba / proba.sum(axis=1, keepdims=True)
 
     def _batches(self, X: Rows) -> Iterator[Any]:
-        return scoring_batches(self.classifier, X)
+        return scoring_batches(self.classifier, in_column_order(X, self._columns))
 
     def _forward(self, X: Rows, *, embed: bool) -> tuple[np.ndarray, np.ndarray]:
         net, width = self.classifier, 0 if self._outputs is None else len(self._outputs)

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 
-from skal.data.images import on_white
+from skal.data.images import on_white, stretched
 from skal.data.rows import (
     RowView,
     count_rows,
@@ -44,7 +44,7 @@ class ImageSet:
             raise ValueError("X has no images.")
         self.source, self.device = X, device
         self.is_array = getattr(X, "ndim", 1) > 1
-        first = None if self.is_array else input_of(X[0])
+        first = None if self.is_array else image_of(X[0])
         self.is_photos = isinstance(first, str | os.PathLike | Image.Image)
         self.size = size or (self._natural_size() if self.is_photos else None)
         self.is_streamed = is_lazy(X) or isinstance(X, np.memmap)
@@ -99,7 +99,7 @@ class ImageSet:
     def _read(self, rows: np.ndarray) -> torch.Tensor:
         if self.is_array:
             return as_pixels(self.source[rows])
-        items = [input_of(self.source[row]) for row in rows.tolist()]
+        items = [image_of(self.source[row]) for row in rows.tolist()]
         if not self.is_photos:
             return as_pixels(_stack(items))
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
@@ -112,7 +112,7 @@ class ImageSet:
         """Return the largest short side of a few photographs, up to 224."""
         rows = spread_positions(len(self), 16).tolist()
         sides = [
-            min(open_photo(input_of(self.source[row]), (PHOTO_SIZE,) * 2).size)
+            min(open_photo(image_of(self.source[row]), (PHOTO_SIZE,) * 2).size)
             for row in rows
         ]
         return min(max(sides), PHOTO_SIZE)
@@ -145,6 +145,8 @@ def decode(photo: Any, side: int, resample: Image.Resampling) -> np.ndarray:
 
 def open_photo(photo: Any, size: tuple[int, ...]) -> Image.Image:
     """Return an upright RGB image, decoded no larger than is needed for `size`."""
+    if photo is None or isinstance(photo, float):
+        raise ValueError(f"X has a gap ({photo}) among its images. Leave such rows out.")
     try:
         image = photo if isinstance(photo, Image.Image) else Image.open(photo)
         if image is not photo:
@@ -159,12 +161,18 @@ def _in_8_bits(image: Image.Image) -> Image.Image:
     """Rescale 16-bit and float images, which `convert` would clip to white or black."""
     if not image.mode.startswith(("I", "F")):
         return image
-    pixels = np.nan_to_num(np.asarray(image))
-    if image.mode.startswith("I;16") or pixels.max() > 255:
-        pixels = pixels // 256
-    elif image.mode == "F" and pixels.max() <= WHITE:
-        pixels = 255 * pixels
-    return Image.fromarray(pixels.round().clip(0, 255).astype(np.uint8))
+    pixels = np.asarray(image)
+    if image.mode == "F" or pixels.min() < 0:
+        return Image.fromarray(stretched(pixels))
+    # Scanners and microscopes fill only 8 or 12 of the bits.
+    depth = next(bits for bits in (8, 12, 16, 32) if int(pixels.max()) < 2**bits)
+    return Image.fromarray((pixels >> (depth - 8)).astype(np.uint8))
+
+
+def image_of(item: Any) -> Any:
+    """Return a Dataset's image, also from a dict that holds only that and a label."""
+    item = input_of(item)
+    return next(iter(item.values())) if isinstance(item, dict) and len(item) == 1 else item
 
 
 def _stack(images: list[Any]) -> Any:

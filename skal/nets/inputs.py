@@ -12,6 +12,7 @@ from skorch import NeuralNet
 from skorch.dataset import Dataset
 from torch.utils.data import DataLoader
 
+from skal._sklearn import safe_indexing
 from skal.data.rows import count_rows, input_of, is_lazy, take_rows
 
 _ORDERING_OPTIONS = ("shuffle", "sampler", "batch_sampler", "drop_last")
@@ -46,6 +47,21 @@ def as_items(X: Any) -> Any:
             )
         return frame[:, 0].to_list()
     return X[:, 0] if isinstance(X, np.ndarray) and X.shape[1:] == (1,) else X
+
+
+def column_names(X: Any) -> list[Any] | None:
+    """Return the names of a frame's columns; None for other input."""
+    is_frame = nw.dependencies.is_into_dataframe(X)
+    return nw.from_native(X, eager_only=True).columns if is_frame else None
+
+
+def in_column_order(X: Any, names: list[Any] | None) -> Any:
+    """Return a frame with its columns in the order of `names`, and other input as it is."""
+    if names is None or (own := column_names(X)) is None or own == names:
+        return X
+    if missing := [name for name in names if name not in own]:
+        raise ValueError(f"X lacks the columns {missing}, on which the net was fitted.")
+    return safe_indexing(X, list(map(own.index, names)), axis=1)
 
 
 def as_input(net: NeuralNet, X: Any, targets: np.ndarray | None = None) -> Any:
