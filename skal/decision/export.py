@@ -5,17 +5,15 @@ from copy import deepcopy
 from typing import Any
 
 import numpy as np
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import VotingClassifier
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 from sklearn.model_selection import FixedThresholdClassifier
 
 from skal.data import Estimator
-from skal.decision.decision import Decision, Shift
+from skal.decision.decision import Decision
+from skal.models.linear import is_linear, shift_logits
 from skal.models.preprocessing import split_pipeline
 
-_SOFTMAX_MODELS = LogisticRegression | LogisticRegressionCV | LinearDiscriminantAnalysis
 #: Probabilities near 1 round to it, while those of the other class stay apart near 0.
 _MAX_THRESHOLD = 0.999
 
@@ -32,8 +30,8 @@ def to_sklearn(decision: Decision) -> Estimator:
         raise ValueError(f"The model holds {own}, which needs skal wherever it runs.")
     exported = deepcopy(model.estimator)
     classifier = split_pipeline(exported)[1]
-    if shift is not None and _is_linear(classifier, model.has_proba):
-        _shift_intercept(classifier, shift)
+    if shift is not None and is_linear(classifier, model.has_proba):
+        shift_logits(classifier, shift.log_factors[0], shift.slope)
         return exported
     if shift is not None and len(decision.classes) > 2:
         scores = (
@@ -68,25 +66,6 @@ def _cut(decision: Decision) -> tuple[Any, float]:
     if decision.model.has_proba and decision.threshold > _MAX_THRESHOLD:
         return first, decision.class_factors[1] / decision.class_factors.sum()
     return second, decision.threshold
-
-
-def _is_linear(classifier: Estimator, has_proba: bool) -> bool:
-    """Tell whether the log of its scores is X @ coef_.T + intercept_, up to a constant."""
-    if not {"coef_", "intercept_"} <= set(vars(classifier)):
-        return False
-    is_sigmoid = (
-        getattr(classifier, "loss", None) == "log_loss" and len(classifier.classes_) == 2
-    )
-    return not has_proba or is_sigmoid or isinstance(classifier, _SOFTMAX_MODELS)
-
-
-def _shift_intercept(classifier: Estimator, shift: Shift) -> None:
-    log_factors = shift.log_factors[0]
-    offsets = np.diff(log_factors) if len(log_factors) == 2 else log_factors
-    classifier.coef_ = float(shift.slope) * classifier.coef_
-    classifier.intercept_ = (shift.slope * (classifier.intercept_ + offsets)).astype(
-        classifier.coef_.dtype
-    )
 
 
 def _skal_parts(estimator: Estimator) -> Iterator[str]:

@@ -3,7 +3,6 @@
 It holds no code of skal's, so that it loads where skal is not installed.
 """
 
-import os
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -23,22 +22,18 @@ from sklearn.preprocessing import (
 )
 
 from skal.data import Estimator, Rows
-from skal.data.images import SUFFIXES
-from skal.data.rows import as_matrix, is_lazy, spread_positions, spread_rows
+from skal.data.rows import as_matrix, is_lazy, spread_rows
+from skal.models.column_kinds import (
+    INSPECTED_ROWS,
+    ISO_DATES,
+    MAX_CATEGORIES,
+    are_images,
+    column_kind,
+)
 from skal.models.label_free import leaves
 
-_INSPECTED_ROWS = 2000
-_NUMBERS = {"boolean", "decimal", "floating", "integer", "mixed-integer-float"}
-_DATES = {"date", "datetime", "datetime64"}
-_ISO: dict[str, Any] = {"utc": True, "format": "ISO8601", "errors": "coerce"}
 #: Beside such numbers, as times and ids are, the solver stops early and gives no warning.
 _HUGE = 1e6
-#: Text of many values, of which this share are numbers, is numbers with marks for gaps.
-_MIN_NUMERIC_SHARE = 0.9
-#: A few hundred labels cannot weigh more categories of one column than this.
-_MAX_CATEGORIES = 50
-#: A column of many values that have this many words on average is free text.
-_MIN_WORDS = 2
 #: The length in seconds of a year, a week and a day, and the pieces that each is cut into.
 _CYCLES = {31_556_952: 6, 604_800: 7, 86_400: 6}
 #: TF-IDF rows have length 1, on which the usual penalty lets a model learn too little.
@@ -57,9 +52,9 @@ def default_estimator(X: Rows = None) -> Estimator:
         return plain if encoder is None else make_pipeline(encoder, plain)
     if not is_lazy(X) and len(getattr(X, "shape", ())) == 2:
         return plain
-    sample = spread_rows(X, _INSPECTED_ROWS if not is_lazy(X) else 1)
+    sample = spread_rows(X, INSPECTED_ROWS if not is_lazy(X) else 1)
     values = [sample[0]] if is_lazy(X) else list(sample)
-    if _are_images(values):
+    if are_images(values):
         raise ValueError(
             "X looks like images, which need a pretrained encoder. With skal's `encoders` "
             "extra, pass estimator=make_pipeline(ImageEncoder(), LogisticRegression()); "
@@ -70,15 +65,6 @@ def default_estimator(X: Rows = None) -> Estimator:
         steps = map(_keep_plain_output, [*column, *_encode_text()])
         return make_pipeline(*steps, plain.set_params(C=_TEXT_C))
     return plain
-
-
-def _are_images(values: list[Any]) -> bool:
-    def is_image(value: Any) -> bool:
-        if isinstance(value, str | os.PathLike):
-            return str(value).lower().endswith(SUFFIXES)
-        return np.ndim(value[0] if isinstance(value, tuple) else value) >= 2
-
-    return all(map(is_image, values[:20]))
 
 
 def _refuse_infinities(X: Rows) -> None:
@@ -93,7 +79,7 @@ def _refuse_infinities(X: Rows) -> None:
 
 
 def _has_huge_numbers(X: Rows) -> bool:
-    return bool(np.abs(as_matrix(spread_rows(X, _INSPECTED_ROWS))).max() > _HUGE)
+    return bool(np.abs(as_matrix(spread_rows(X, INSPECTED_ROWS))).max() > _HUGE)
 
 
 def frame_encoder(X: Rows) -> Estimator:
@@ -109,16 +95,16 @@ def frame_encoder(X: Rows) -> Estimator:
     )
     keys: dict[str, list[Any]] = {}
     for place, column in enumerate(columns):
-        keys.setdefault(_kind(column), []).append(column.name if has_names else place)
+        keys.setdefault(column_kind(column), []).append(column.name if has_names else place)
 
-    one_hot = OneHotEncoder(handle_unknown="ignore", max_categories=_MAX_CATEGORIES)
+    one_hot = OneHotEncoder(handle_unknown="ignore", max_categories=MAX_CATEGORIES)
     shared = {
         "numbers": _encode_numbers(),
         "categories": [*_as_strings(), _cast("str"), one_hot],
         "durations": [*_as_seconds("timedelta64[s]"), StandardScaler()],
     }
     by_column = {
-        "objects": [*_as_numbers(), *_encode_numbers()],
+        "untyped_numbers": [*_as_numbers(), *_encode_numbers()],
         # As floats, or 1 would turn into "1.0" beside a gap.
         "codes": [*_as_numbers(), one_hot],
         "date": _encode_date(),
@@ -143,58 +129,6 @@ def _keep_plain_output(step: Estimator) -> Estimator:
         if hasattr(leaf, "set_output"):
             leaf.set_output(transform="default")
     return step
-
-
-def _kind(column: Any) -> str:
-    """Tell what a column holds, from a sample of the values that are no gaps."""
-    if column.dtype.is_numeric() or column.dtype == nw.Boolean:
-        return "numbers"
-    present = column.drop_nulls()
-    values = pd.Series(
-        present[spread_positions(len(present), _INSPECTED_ROWS)].to_list(), dtype=object
-    )
-    found = pd.api.types.infer_dtype(values)
-    if column.dtype in (nw.Datetime, nw.Date) or found in _DATES:
-        return "date"
-    if column.dtype == nw.Duration:
-        return "durations"
-    if found in _NUMBERS:
-        return "objects" if column.dtype == nw.Object else "codes"
-    if not all(map(pd.api.types.is_scalar, values)):
-        raise ValueError(
-            f"The column {column.name!r} holds collections, such as lists. Encode it first."
-        )
-    return (found == "string" and _kind_of_strings(values, column.name)) or "categories"
-
-
-def _kind_of_strings(values: pd.Series, name: Any) -> str | None:
-    if _are_images(values.tolist()):
-        raise ValueError(
-            f"The column {name!r} looks like image files. Drop it, or give it to "
-            "skal.encoders.ImageEncoder in a ColumnTransformer."
-        )
-    if _are_dates(values):
-        return "date"
-    if _are_numbers(values):
-        return "objects"
-    is_varied = values.nunique() > min(_MAX_CATEGORIES, len(values) / 2)
-    return (
-        "text" if is_varied and values.str.split().str.len().mean() >= _MIN_WORDS else None
-    )
-
-
-def _are_dates(values: pd.Series) -> bool:
-    """Tell ISO dates from years and codes, which parse too, and from dated text."""
-    start_as_dates = values.str.match(r"\d{4}-\d\d-\d\d").all()
-    return bool(start_as_dates and pd.to_datetime(values, **_ISO).notna().mean() > 0.5)
-
-
-def _are_numbers(values: pd.Series) -> bool:
-    """Tell measurements from codes, such as postal ones: whole numbers kept as text."""
-    numbers = pd.to_numeric(values, errors="coerce")
-    is_code = (numbers % 1 == 0).all() or values.str.match(r"0\d").any()
-    is_varied = numbers.nunique() > _MAX_CATEGORIES
-    return bool(is_varied and numbers.notna().mean() >= _MIN_NUMERIC_SHARE and not is_code)
 
 
 def _encode_numbers() -> list[Estimator]:
@@ -222,7 +156,7 @@ def _encode_date() -> list[Estimator]:
     return [
         _cast(None),
         FunctionTransformer(np.ravel),
-        FunctionTransformer(pd.to_datetime, kw_args=dict(_ISO)),
+        FunctionTransformer(pd.to_datetime, kw_args=dict(ISO_DATES)),
         _cast("datetime64[s]"),
         FunctionTransformer(np.expand_dims, kw_args={"axis": 1}),
         *_as_seconds("datetime64[s]"),
