@@ -44,8 +44,8 @@ def _ids(X: Rows, rows: np.ndarray, like: pd.Index) -> list[pd.Index]:
     """Return the rows' values in each column by which answers may have been looked up."""
     if not isinstance(X, pd.DataFrame) or isinstance(like, pd.RangeIndex):
         return []
-    columns = (pd.Index(column) for _, column in X.iloc[rows].items())
-    return [keys for keys in columns if keys.dtype.kind == like.dtype.kind != "f"]
+    columns = (column for _, column in X.iloc[rows].items())
+    return [pd.Index(c) for c in columns if c.dtype.kind == like.dtype.kind != "f"]
 
 
 def index_of(values: Any) -> pd.Index | None:
