@@ -78,9 +78,11 @@ class Comparison:
             nearest; and `labels_to_match`, the first point at which the mean curve
             reaches the baseline's last (NaN if it never does).
         """
-        rival = self._curve(self._checked(baseline, self.curves, last=True), metric)
-        table = {}
-        for name, own in self._aligned_curves.groupby("learner", sort=False):
+        baseline = self._checked(baseline, self.curves, last=True)
+        self._check_metric(metric)
+        by_learner = _aligned(self.curves).groupby("learner", sort=False)
+        rival, table = _curve(by_learner.get_group(baseline), metric), {}
+        for name, own in by_learner:
             last = own.groupby("repeat").tail(1).drop(columns="learner").set_index("repeat")
             gains = pd.Series(
                 last.at[repeat, metric] - _nearest(rival.loc[repeat], size)
@@ -88,7 +90,7 @@ class Comparison:
                 if repeat in rival.index
             )
             reach = stdtrit(gains.count() - 1, (1 + confidence) / 2) * gains.sem()
-            mean_curve = self._curve(name, metric).mean()
+            mean_curve = _curve(own, metric).mean()
             table[name] = {
                 **last.mean(),
                 "n_labels": round(last.n_labels.mean()),
@@ -112,7 +114,7 @@ class Comparison:
             for name in self.curves.learner.unique()
         }
         display = plots.lines(
-            self._aligned_curves, "n_labels", metric, "learner", names, ax
+            _aligned(self.curves), "n_labels", metric, "learner", names, ax
         )
         display.ax_.set(
             xlabel="Training rows" if selectors else "Labels",
@@ -182,24 +184,22 @@ class Comparison:
             raise ValueError(f"{name!r} is none of the learners {names}.")
         return names[-1 if last else 0] if name is None else name
 
-    def _curve(self, name: Any, metric: str) -> pd.DataFrame:
-        """Return one metric with a row a repeat and a column a number of labels."""
-        self._check_metric(metric)
-        own = self._aligned_curves[self.curves.learner == name]
-        return own.pivot_table(metric, "repeat", "n_labels", dropna=False)
-
     def _check_metric(self, metric: str) -> None:
         if metric not in (metrics := self.curves.columns[3:].tolist()):
             raise ValueError(f"metric must be one of {metrics}; got {metric!r}.")
 
-    @property
-    def _aligned_curves(self) -> pd.DataFrame:
-        """`curves` with one size for a point whose repeats differ by a row, as folds do."""
-        curves = self.curves
-        point = curves.groupby(["learner", "repeat"]).cumcount()
-        sizes = curves.n_labels.groupby([curves.learner, point])
-        least, most = sizes.transform("min"), sizes.transform("max")
-        return curves.assign(n_labels=least.where(most - least <= 1, curves.n_labels))
+
+def _aligned(curves: pd.DataFrame) -> pd.DataFrame:
+    """Give one size to a point whose repeats differ by a row, as folds do."""
+    point = curves.groupby(["learner", "repeat"]).cumcount()
+    sizes = curves.n_labels.groupby([curves.learner, point])
+    least, most = sizes.transform("min"), sizes.transform("max")
+    return curves.assign(n_labels=least.where(most - least <= 1, curves.n_labels))
+
+
+def _curve(own: pd.DataFrame, metric: str) -> pd.DataFrame:
+    """Return one learner's metric with a row a repeat and a column a number of labels."""
+    return own.pivot_table(metric, "repeat", "n_labels", dropna=False)
 
 
 def _nearest(curve: pd.Series, size: int) -> float:

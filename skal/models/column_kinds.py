@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from skal.data.images import SUFFIXES
-from skal.data.rows import spread_positions
+from skal.data.rows import input_of, spread_positions
 
 INSPECTED_ROWS = 2000
 _NUMBERS = {"boolean", "decimal", "floating", "integer", "mixed-integer-float"}
@@ -50,7 +50,7 @@ def are_images(values: list[Any]) -> bool:
     def is_image(value: Any) -> bool:
         if isinstance(value, str | os.PathLike):
             return str(value).lower().endswith(SUFFIXES)
-        return np.ndim(value[0] if isinstance(value, tuple) else value) >= 2
+        return np.ndim(input_of(value)) >= 2
 
     return all(map(is_image, values[:20]))
 

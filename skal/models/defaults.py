@@ -8,7 +8,6 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
@@ -97,25 +96,26 @@ def frame_encoder(X: Rows) -> Estimator:
     for place, column in enumerate(columns):
         keys.setdefault(column_kind(column), []).append(column.name if has_names else place)
 
-    one_hot = OneHotEncoder(handle_unknown="ignore", max_categories=MAX_CATEGORIES)
     shared = {
-        "numbers": _encode_numbers(),
-        "categories": [*_as_strings(), _cast("str"), one_hot],
-        "durations": [*_as_seconds("timedelta64[s]"), StandardScaler()],
+        "numbers": _encode_numbers,
+        "categories": lambda: [*_as_strings(), _cast("str"), _one_hot()],
+        "durations": lambda: [*_as_seconds("timedelta64[s]"), StandardScaler()],
     }
     by_column = {
-        "untyped_numbers": [*_as_numbers(), *_encode_numbers()],
+        "untyped_numbers": lambda: [*_as_numbers(), *_encode_numbers()],
         # As floats, or 1 would turn into "1.0" beside a gap.
-        "codes": [*_as_numbers(), one_hot],
-        "date": _encode_date(),
-        "text": _encode_text(),
+        "codes": lambda: [*_as_numbers(), _one_hot()],
+        "date": _encode_date,
+        "text": _encode_text,
     }
     parts = [
-        (kind, make_pipeline(*shared[kind]), keys[kind]) for kind in shared if kind in keys
+        (kind, make_pipeline(*encode()), keys[kind])
+        for kind, encode in shared.items()
+        if kind in keys
     ]
-    for kind, steps in by_column.items():
+    for kind, encode in by_column.items():
         parts += [
-            (f"{kind}{i}", clone(make_pipeline(*steps)), [key])
+            (f"{kind}{i}", make_pipeline(*encode()), [key])
             for i, key in enumerate(keys.get(kind, []))
         ]
     encoder = ColumnTransformer([], sparse_threshold=float("text" in keys))
@@ -129,6 +129,10 @@ def _keep_plain_output(step: Estimator) -> Estimator:
         if hasattr(leaf, "set_output"):
             leaf.set_output(transform="default")
     return step
+
+
+def _one_hot() -> Estimator:
+    return OneHotEncoder(handle_unknown="ignore", max_categories=MAX_CATEGORIES)
 
 
 def _encode_numbers() -> list[Estimator]:
