@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 EXTRAS := dask,dev,encoders,plot,torch
 
-.PHONY: demo docs gpu label-studio test test-lowest
+.PHONY: demo docs gpu label-studio scoreboard test test-lowest
 
 demo: .venv/.core
 	$(BIN)/python -m benchmarks.demo
@@ -21,6 +21,9 @@ gpu: .venv/.dev
 	$(if $(DATA),,$(error Name the data folder: make gpu DATA=folder))
 	$(BIN)/pytest -q tests/test_encoders.py tests/test_gpu.py
 	$(BIN)/python -m benchmarks.gpu $(DATA) $(if $(ROWS),--rows $(ROWS)) $(if $(TINY),--tiny)
+
+scoreboard: .venv/.benchmarks
+	$(BIN)/python -m benchmarks.scoreboard $(if $(DATA),--data $(DATA)) $(if $(WORK),--work $(WORK)) $(if $(FULL),--full)
 
 # The server pins many libraries, so it gets an environment of its own.
 label-studio: .venv/.dev .venv-label-studio/bin/label-studio
@@ -42,6 +45,10 @@ docs: .venv/.dev
 
 .venv/.dev: .venv/.core
 	$(BIN)/pip install -q -e ".[$(EXTRAS)]" scikit-activeml
+	touch $@
+
+.venv/.benchmarks: .venv/.core
+	$(BIN)/pip install -q -e ".[benchmarks]"
 	touch $@
 
 # scikit-activeml, which only tests use, asks for a later NumPy than it needs there.

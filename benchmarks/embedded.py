@@ -1,93 +1,46 @@
-"""Texts and images as pretrained embeddings, some with a misleading subgroup."""
-
-import json
-from dataclasses import replace
-from pathlib import Path
+"""Texts and images as skal's encoders give them, some with a misleading subgroup."""
 
 import numpy as np
-import pandas as pd
-from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.preprocessing import normalize
 
 from benchmarks.datasets import (
     PRETRAINED,
-    SENTENCES,
     Split,
-    cached,
+    encoded,
     load_cifar,
+    split_by_mask,
     step_imbalanced,
+    with_pool,
 )
+from benchmarks.sources import cached, celeba_sample, read
 
 DINO = "timm/vit_small_patch14_dinov2.lvd142m"
+N_CIFAR = 25_000
 
 
-def first(split, n_rows, n_test=None):
-    return Split(
-        split.X[:n_rows],
-        split.y[:n_rows],
-        None,
-        split.X_test[:n_test],
-        split.y_test[:n_test],
-        None,
-    )
-
-
-def embed_texts(pool, test):
-    """Return unit-length embeddings of two frames with the columns `text` and `target`."""
+@cached
+def text_embeddings(folder, name):
     from skal.encoders import TextEncoder
 
-    X, X_test = (
-        normalize(TextEncoder(SENTENCES).transform(part.text)) for part in (pool, test)
-    )
-    return Split(X, pool.target.to_numpy(), None, X_test, test.target.to_numpy(), None)
+    return TextEncoder().transform(read(folder, name).text)
 
 
 def embed_images(split, model, size):
-    """Return embeddings that are centred on the pool, and then of unit length."""
     from skal.encoders import ImageEncoder
 
-    encoder = ImageEncoder(model, image_size=size)
-    X, X_test = encoder.transform(split.X), encoder.transform(split.X_test)
-    return replace(split, X=normalize(X - X.mean(0)), X_test=normalize(X_test - X.mean(0)))
-
-
-def read_banking77(folder: Path):
-    frame = pd.read_parquet(folder / "text" / "banking77.parquet")
-    return frame[frame.split != "test"], frame[frame.split == "test"]
+    return encoded(split, ImageEncoder(model, image_size=size))
 
 
 @cached
-def banking77(folder: Path) -> Split:
-    return embed_texts(*read_banking77(folder))
+def cifar(folder, name, model, size) -> Split:
+    return embed_images(with_pool(load_cifar(folder, name), slice(N_CIFAR)), model, size)
 
 
-@cached
-def clinc150(folder: Path) -> Split:
-    parts = json.loads((folder / "text" / "clinc150.json").read_text())
-    return embed_texts(
-        *(
-            pd.DataFrame(parts[name], columns=["text", "target"])
-            for name in ("train", "test")
-        )
-    )
+def cifar10_lt(folder, seed) -> Split:
+    return step_imbalanced(cifar(folder, "cifar10", DINO, 98), range(5, 10), 0.1, seed)
 
 
-@cached
-def cifar10_lt(folder: Path) -> Split:
-    split = step_imbalanced(first(load_cifar(folder), 25_000), range(5, 10), 0.1, seed=0)
-    return embed_images(split, DINO, 98)
-
-
-@cached
-def cifar100(folder: Path) -> Split:
-    return embed_images(first(load_cifar(folder, "cifar100"), 25_000), PRETRAINED, 96)
-
-
-def banking77_words(folder: Path) -> Split:
-    pool, test = read_banking77(folder)
-    words = TfidfVectorizer(sublinear_tf=True).fit(pool.text)
-    X, X_test = words.transform(pool.text), words.transform(test.text)
-    return Split(X, pool.target.to_numpy(), None, X_test, test.target.to_numpy(), None)
+def cifar100(folder) -> Split:
+    return cifar(folder, "cifar100", PRETRAINED, 96)
 
 
 def frame(images, colours):
@@ -100,13 +53,18 @@ def tint(images, colours):
     return (0.75 * images + 0.25 * colours[:, None, None]).astype(np.uint8)
 
 
+#: How each set is marked, and its two classes of CIFAR-10.
+MARKED = {"framed": (frame, (1, 9)), "tinted": (tint, (3, 6))}
+
+
 @cached
-def marked(folder: Path, mark, classes) -> Split:
+def marked(folder, name) -> Split:
     """Two CIFAR-10 classes with a green or blue mark.
 
     Its colour agrees with the class in 95% of the pool, and in half of the test set.
     """
     split, rng = load_cifar(folder), np.random.default_rng(0)
+    mark, classes = MARKED[name]
 
     def part(X, y, agreement):
         rows = np.isin(y, classes)
@@ -121,21 +79,16 @@ def marked(folder: Path, mark, classes) -> Split:
 
 
 @cached
-def celeba_attributes(folder: Path) -> Split:
-    """The first 36,000 files of the sample, split by identity; `y` has every attribute."""
-    paths = np.array(sorted((folder / "images" / "celeba").glob("*.jpg"))[:36_000])
-    identities, names = zip(*(path.name.split("_") for path in paths), strict=True)
-    table = pd.read_csv(folder / "images" / "celeba.csv.zip", index_col="filename")
-    table, in_pool = table.loc[list(names)] > 0, np.array(identities, int) % 5 < 3
-    split = Split(
-        paths[in_pool], table[in_pool], None, paths[~in_pool], table[~in_pool], None
-    )
-    return embed_images(split, PRETRAINED, 112)
+def celeba_faces(folder):
+    """Return the first 36,000 faces of the sample, and their embeddings."""
+    from skal.encoders import ImageEncoder
+
+    faces = celeba_sample(folder)[:36_000]
+    return faces, ImageEncoder(PRETRAINED, image_size=112).transform(faces.path)
 
 
-def celeba(folder: Path, label: str, subgroup: str = "Male") -> Split:
-    split = celeba_attributes(folder)
-    pool, test = (
-        part[[label, subgroup]].to_numpy(int).T for part in (split.y, split.y_test)
-    )
-    return Split(split.X, *pool, split.X_test, *test)
+def celeba(folder, label) -> Split:
+    """Split the faces by identity; the subgroup is `Male`."""
+    faces, X = celeba_faces(folder)
+    y, subgroups = (faces[[label, "Male"]] > 0).to_numpy(int).T
+    return split_by_mask(X, y, faces.identity.to_numpy() % 5 >= 3, subgroups)

@@ -183,6 +183,8 @@ if __name__ == "__main__":
         "--folder", choices=FOLDERS, help="read this set from its maker's folder"
     )
     args = parser.parse_args()
+    if args.folder and not args.data:
+        parser.error("--folder needs --data, the folder that the set's makers ship")
     args.jobs = 1 if args.full else args.jobs
     warnings.simplefilter("ignore", ConvergenceWarning)
     EXPERIMENTS[args.experiment](args)

@@ -4,16 +4,18 @@ Sizes are cut down so that it runs on a CPU: ResNet-18 at 48 pixels, 4 x 250 lab
 Images are not augmented, or ten epochs would leave up to a seventh of them unfitted.
 """
 
-from dataclasses import replace
-from pathlib import Path
-from tempfile import TemporaryDirectory
-
 import numpy as np
-import pandas as pd
 
 from benchmarks import folders
-from benchmarks.datasets import PRETRAINED, load_cifar, step_imbalanced
+from benchmarks.datasets import (
+    PRETRAINED,
+    load_cifar,
+    split_by_mask,
+    step_imbalanced,
+    with_pool,
+)
 from benchmarks.report import accuracies, make_parser, run_all
+from benchmarks.sources import celeba_sample
 from skal import ActiveLearner
 from skal.nets import ResNetClassifier
 
@@ -27,35 +29,26 @@ METHODS = {
 }
 
 
-def lay_out_celeba(folder: Path, root: Path) -> None:
-    """Link the sample into CelebA's own layout; its validation faces are tested on too."""
-    files = (folder / "images" / "celeba").resolve().glob("*.jpg")
-    paths = {path.name.split("_")[1]: path for path in files}
-    (root / "img_align_celeba").mkdir()
-    for name, path in paths.items():
-        (root / "img_align_celeba" / name).symlink_to(path)
-    table = pd.read_csv(folder / "images" / "celeba.csv.zip", index_col="filename")
-    table = table.loc[sorted(paths)]
-    (root / "list_attr_celeba.txt").write_text(
-        f"{len(table)}\n{table.to_csv(sep=' ', index_label=False)}"
-    )
-    parts = pd.Series(np.where(table.index > LAST_TRAINING_FACE, 2, 0), table.index)
-    parts.to_csv(root / "list_eval_partition.txt", sep=" ", header=False)
+def load_celeba(folder):
+    """Return the sample's faces; its validation faces are tested on too."""
+    faces = celeba_sample(folder).sort_index()
+    y, subgroups = (faces[["Blond_Hair", "Male"]] > 0).to_numpy(int).T
+    is_test = faces.index > LAST_TRAINING_FACE
+    return split_by_mask(faces.path.to_numpy(), y, is_test, subgroups)
 
 
 SETS = {
     "cifar10_lt": lambda args, seed: step_imbalanced(
         load_cifar(args.data), folders.RARE_CLASSES, 0.1, seed
     ),
-    "celeba": lambda args, seed: folders.celeba(args.celeba),
+    "celeba": lambda args, seed: load_celeba(args.data),
 }
 
 
 def load(name, seed, args):
     split = SETS[name](args, seed)
     rows = np.random.default_rng(seed).permutation(len(split.y))[:POOL_ROWS]
-    subgroups = None if split.subgroups is None else split.subgroups[rows]
-    return replace(split, X=split.X[rows], y=split.y[rows], subgroups=subgroups)
+    return with_pool(split, rows)
 
 
 def fit(method, split, seed):
@@ -95,9 +88,5 @@ if __name__ == "__main__":
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     args = parser.parse_args()
-    with TemporaryDirectory() as scratch:
-        args.celeba = Path(scratch)
-        if "celeba" in args.sets:
-            lay_out_celeba(args.data, args.celeba)
-        table = run_all(run, args.sets, args).groupby(["data", "method"], sort=False)
+    table = run_all(run, args.sets, args).groupby(["data", "method"], sort=False)
     print(table.mean().join(table.worst.std().rename("sd of worst")).round(1).to_string())

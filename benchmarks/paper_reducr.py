@@ -19,6 +19,7 @@ from benchmarks.datasets import (
     load_text_features,
 )
 from benchmarks.report import make_parser, timed
+from benchmarks.sources import read
 from skal import REDUCRSelector
 from skal.nets import ResNetClassifier
 
@@ -103,10 +104,10 @@ def load_pairs(args):
         return load_text_features(args.data, args.set)
     from transformers import AutoTokenizer
 
-    if (args.data / "train.tsv").exists():
+    if args.data and (args.data / "train.tsv").exists():
         frame = folders.glue(args.data, args.set)
     else:
-        frame = pd.read_parquet(args.data / "text" / f"{args.set}.parquet")
+        frame = read(args.data, f"text/{args.set}")
         frame = frame[[*TEXTS[args.set][1:], "target"]]
     first, second, y = (frame[name][: args.max_rows].tolist() for name in frame)
     options = {
@@ -191,5 +192,7 @@ if __name__ == "__main__":
     parser.add_argument("--epochs", type=int, help="shorten a trial run")
     parser.add_argument("--max-rows", type=int, help="shorten a trial run on text")
     args = parser.parse_args()
+    if args.set in ("cinic10", "clothing1m") and not args.data:
+        parser.error(f"{args.set} needs --data, the folder that its makers ship")
     results = pd.DataFrame([row for seed in range(args.seeds) for row in run(args, seed)])
     print(results.groupby("method", sort=False).agg(["mean", "sem"]).round(1).to_string())

@@ -1,16 +1,16 @@
 """Draw the README's plot: worst-group accuracy on the raw adult table."""
 
-import pandas as pd
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 from benchmarks.datasets import make_encoder
 from benchmarks.report import make_parser
+from benchmarks.sources import read
 from skal import ActiveLearner, compare
 
 if __name__ == "__main__":
     args = make_parser(__doc__, seeds=10).parse_args()
-    frame = pd.read_parquet(args.data / "tabular" / "adult.parquet")
+    frame = read(args.data, "tabular/adult")
     model = make_pipeline(make_encoder(), LogisticRegression(max_iter=200))
     learners = {
         "skal's default": ActiveLearner(model, budget=500),

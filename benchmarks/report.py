@@ -1,4 +1,4 @@
-"""Command line and tables that the benchmarks share."""
+"""The command line, clocks and measures that the benchmarks share."""
 
 import argparse
 import time
@@ -15,7 +15,7 @@ from skal.metrics import worst_group_accuracy
 
 def make_parser(description, seeds=5):
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("data", type=Path, help="the data folder; see docs/results.md")
+    parser.add_argument("--data", type=Path, help="see docs/scoreboard.md")
     parser.add_argument("--seeds", type=int, default=seeds)
     parser.add_argument("--jobs", type=int, default=-1)
     return parser
@@ -26,6 +26,12 @@ def timed(function, *args, **kwargs):
     started = time.perf_counter()
     result = function(*args, **kwargs)
     return result, time.perf_counter() - started
+
+
+def cpu_seconds(function, *args, **kwargs):
+    started = time.process_time()
+    function(*args, **kwargs)
+    return time.process_time() - started
 
 
 @contextmanager
@@ -68,10 +74,3 @@ def run_all(run, names, args):
         delayed(run)(name, seed, args) for name in names for seed in range(args.seeds)
     )
     return pd.DataFrame([row for batch in batches for row in batch])
-
-
-def print_table(results):
-    """Print worst-group accuracy for each data set, and every measure's mean."""
-    table = results.pivot_table("worst", "method", "data", sort=False)
-    means = results.drop(columns="data").groupby("method", sort=False).mean()
-    print(table.join(means).round(1).to_string())

@@ -11,7 +11,7 @@ from skal.data import sum_by
 
 # The calibration's error is a curve over the logit of a class's probability: a shift for
 # all rows and for each subgroup, a tilt, and a bump at each knot. These are the standard
-# deviations of their Gaussian priors, in logits; `benchmarks.objectives` checks coverage.
+# deviations of their Gaussian priors, in logits; the scoreboard checks coverage.
 _KNOTS = np.linspace(-7.5, 7.5, 7)
 _SHIFT, _SUBGROUP_SHIFT, _TILT, _BUMP = 2.0, 0.5, 0.5, 1.0
 _TINY = 1e-12

@@ -28,8 +28,7 @@ from skal.reducr.rules import MIN_AGREEMENT, Review
 from skal.reducr.sampling import draw_systematic, inclusion_chances
 from skal.reducr.screening import Screening
 
-# The chances and the powers were chosen on the benchmark tables, and on generated sets
-# like those that `benchmarks.savings` marks as seen.
+# The chances and the powers were chosen on the benchmark tables, and on generated sets.
 #: An easy row has this much of a chance, and the hardest 1 more.
 _EASY_CHANCE = 0.3
 #: From so many kept rows on, a flexible model has easy ones enough at a lower chance.

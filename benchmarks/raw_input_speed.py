@@ -1,7 +1,6 @@
 """A run on raw rows, beside one on rows that were transformed beforehand."""
 
 import numpy as np
-import pandas as pd
 from sklearn.base import clone
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
@@ -11,6 +10,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 from benchmarks.datasets import SENTENCES, make_encoder
 from benchmarks.report import make_parser, timed
+from benchmarks.sources import read
 from skal import ActiveLearner
 
 MODEL = LogisticRegression(max_iter=200)
@@ -60,11 +60,11 @@ if __name__ == "__main__":
     parser = make_parser(__doc__, seeds=9)
     parser.add_argument("--no-encoder", action="store_true")
     args = parser.parse_args()
-    adult = pd.read_parquet(args.data / "tabular" / "adult.parquet")[:12_000]
+    adult = read(args.data, "tabular/adult")[:12_000]
     default_run(
         "adult", make_encoder(), adult.drop(columns="target"), adult.target, args.seeds
     )
-    mnli = pd.read_parquet(args.data / "text" / "mnli.parquet")[:12_000]
+    mnli = read(args.data, "text/mnli")[:12_000]
     default_run("TF-IDF", TfidfVectorizer(), mnli.premise, mnli.target, args.seeds)
     if not args.no_encoder:
         grid_search(mnli.hypothesis[:3000], mnli.target[:3000])

@@ -10,9 +10,9 @@ from sklearn.cluster import KMeans
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import row_norms
 
-from benchmarks.datasets import Split, load, load_cifar_features
+from benchmarks.datasets import Split, load_cifar_features, load_pairs, load_table
+from benchmarks.learner_speed import MODEL, make_rows
 from benchmarks.report import accuracies, make_parser, timed
-from benchmarks.speed import MODEL, make_rows
 from skal import ActiveLearner
 from skal.data.distances import Points
 from skal.strategies import MaxHerding, typiclust
@@ -22,8 +22,8 @@ MAX_KERNEL_ROWS = 20_000
 
 
 def splits(folder):
-    yield "letter", load(folder, "letter", seed=0)
-    yield "MNLI, TF-IDF", load(folder, "mnli", seed=0)
+    yield "letter", load_table(folder, "letter", seed=0)
+    yield "MNLI, TF-IDF", load_pairs(folder, "mnli", seed=0)
     cifar = load_cifar_features(folder)
     pool = cifar.X[:MAX_KERNEL_ROWS], cifar.y[:MAX_KERNEL_ROWS]
     yield "CIFAR-10 features", Split(*pool, None, cifar.X_test, cifar.y_test, None)

@@ -9,10 +9,9 @@ from skorch import NeuralNetClassifier
 from torch import nn
 from torchvision.models.resnet import BasicBlock
 
-from benchmarks.datasets import load_cifar, step_imbalanced
-from benchmarks.embedded import first
-from benchmarks.report import make_parser
-from benchmarks.savings import load_features, measure
+from benchmarks.datasets import load_cifar, step_imbalanced, with_pool
+from benchmarks.report import cpu_seconds, make_parser
+from benchmarks.scoreboard import measures, tasks
 from skal import REDUCRSelector
 
 #: The epochs of uniform training, and of the reference.
@@ -44,10 +43,21 @@ class SmallResNet(nn.Sequential):
 
 def load_images(folder, name):
     """Return the first 25,000 images of CIFAR-10; "lt" cuts five classes to a tenth."""
-    split = first(load_cifar(folder), 25_000, 5000)
+    split = with_pool(load_cifar(folder), slice(25_000))
+    split = replace(split, X_test=split.X_test[:5000], y_test=split.y_test[:5000])
     split = step_imbalanced(split, range(5, 10), 0.1, 0) if name == "lt" else split
     X, X_test = (np.moveaxis(X, 3, 1) / np.float32(64) - 2 for X in (split.X, split.X_test))
     return replace(split, X=X, X_test=X_test)
+
+
+def load_features(folder, name):
+    return tasks.standardised(folder, 0, getattr(tasks, name))
+
+
+def measure(model, split):
+    """Return the CPU seconds of a fit, and the worst class."""
+    seconds = cpu_seconds(model.fit, split.X, split.y)
+    return seconds, measures.quality(model, split)["worst"]
 
 
 def race(name, data, args):
@@ -69,7 +79,7 @@ def race(name, data, args):
         verbose=0,
     )
     torch.manual_seed(0)
-    budget, _, goal = measure(clone(net), split)
+    budget, goal = measure(clone(net), split)
     print(f"{name} | {data} | uniform training: {budget:.1f} s / {goal:.1f}", flush=True)
     reference = clone(net).set_params(max_epochs=reference_epochs)
     # Class-balanced batches with the tuned decision show what needs no reference.
@@ -80,7 +90,7 @@ def race(name, data, args):
             selector = REDUCRSelector(
                 model, rule=rule, reference_estimator=reference, random_state=0
             )
-            seconds, _, worst = measure(selector, split)
+            seconds, worst = measure(selector, split)
             print(f"  {rule}, {epochs} epochs: {seconds:.1f} s / {worst:.1f}", flush=True)
             epochs *= 2
 
