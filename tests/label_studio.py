@@ -14,13 +14,15 @@ OWNER = "first@example.com"
 
 @contextmanager
 def real_server(program, folder):
-    """Start the server, and yield its address and a token."""
+    """Start the server as the manual says, and yield its address and tokens."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        port, token = probe.getsockname()[1], secrets.token_hex(20)
-    command = [program, "start", "--no-browser", "--enable-legacy-api-token"]
-    command += ["--internal-host", "127.0.0.1", "--port", str(port), "--username", OWNER]
-    command += ["--password", secrets.token_hex(8), "--user-token", token]
+        port, legacy_token = probe.getsockname()[1], secrets.token_hex(20)
+    address, password = f"http://127.0.0.1:{port}", secrets.token_hex(8)
+    command = [program, "start", "--internal-host", "127.0.0.1", "--port", str(port)]
+    command += ["--no-browser", "--username", OWNER, "--password", password]
+    command += ["--user-token", legacy_token]
     settings = {
+        "DISABLE_SIGNUP_WITHOUT_LINK": "true",
         "LABEL_STUDIO_BASE_DATA_DIR": str(folder),
         "COLLECT_ANALYTICS": "false",
         "LATEST_VERSION_CHECK": "false",
@@ -37,10 +39,22 @@ def real_server(program, folder):
                 break
             assert server.poll() is None, (folder / "server.log").read_text()
             time.sleep(1)
-        yield f"http://127.0.0.1:{port}", token
+        with visit(address, "/user/login/", email=OWNER, password=password) as (browser, _):
+            token = browser.post("/api/token/").json()["token"]
+        yield SimpleNamespace(address=address, token=token, legacy_token=legacy_token)
     finally:
         server.terminate()
         server.wait()
+
+
+@contextmanager
+def visit(address, page, **form):
+    """Fill in a page's form, and yield the session and the server's response."""
+    import httpx
+
+    with httpx.Client(base_url=address, timeout=60) as browser:
+        form["csrfmiddlewaretoken"] = browser.get(page).cookies["csrftoken"]
+        yield browser, browser.post(page, data=form)
 
 
 class StandIn:
@@ -52,17 +66,27 @@ class StandIn:
         self.projects = SimpleNamespace(
             list=lambda **_: iter(self._projects.values()),
             get=self._projects.get,
-            create=lambda **fields: self._add(self._projects, **fields),
+            create=lambda **fields: self._add(
+                self._projects, maximum_annotations=1, **fields
+            ),
             update=lambda id, **fields: vars(self._projects[id]).update(fields),
             import_tasks=lambda id, request, **_: [
-                self._add(self._tasks, project=id, annotations=[], **task)
+                self._add(
+                    self._tasks,
+                    project=id,
+                    annotations=[],
+                    overlap=1,
+                    is_labeled=False,
+                    **task,
+                )
                 for task in request
             ],
         )
         self.tasks = SimpleNamespace(
             list=lambda project, **_: (
                 t for t in self._tasks.values() if t.project == project
-            )
+            ),
+            update=lambda id, **fields: vars(self._tasks[int(id)]).update(fields),
         )
         self.annotations = SimpleNamespace(create=self._annotate, update=self._correct)
         self.users = SimpleNamespace(list=lambda: self._users, create=self._sign_up)

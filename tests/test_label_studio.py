@@ -2,9 +2,12 @@
 
 import base64
 import io
+import json
 import os
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+from unittest.mock import Mock
 from xml.etree import ElementTree
 
 import numpy as np
@@ -13,10 +16,13 @@ import pytest
 from PIL import Image
 
 from skal import DisagreementWarning
-from tests.campaigns import FRAME, TRUTH, start
-from tests.label_studio import OWNER, StandIn, real_server
+from tests.campaigns import FRAME, TRUTH, start, vote
+from tests.label_studio import OWNER, StandIn, real_server, visit
 
 SECOND, THIRD = "second@example.com", "third@example.com"
+needs_server = pytest.mark.skipif(
+    not os.environ.get("LABEL_STUDIO"), reason="make label-studio runs it"
+)
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +36,7 @@ def server(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def client(server):
-    client = StandIn() if server is None else connect(*server)
+    client = StandIn() if server is None else connect(server.address, server.token)
     for email in SECOND, THIRD:
         client.users.create(email=email, username=email)
     return client
@@ -46,19 +52,39 @@ def tasks_of(client, synced):
     return list(client.tasks.list(project=synced.project_id))
 
 
+def config_of(client, synced):
+    return client.projects.get(synced.project_id).label_config
+
+
 def choices_of(client, synced):
-    config = ElementTree.fromstring(client.projects.get(synced.project_id).label_config)
-    return [tag.get("value") for tag in config.iter("Choice") if not tag.get("style")]
+    config = ElementTree.fromstring(config_of(client, synced))
+    return [tag.get("value") for tag in config.iter("Choice")]
 
 
-def result(choice):
+def edit_config(client, synced, old, new):
+    config = config_of(client, synced)
+    assert old in config
+    client.projects.update(synced.project_id, label_config=config.replace(old, new))
+
+
+def closed_rows(client, synced):
+    closed = [task for task in tasks_of(client, synced) if task.data.get("skal_note")]
+    assert all(task.is_labeled and task.overlap == 0 for task in closed)
+    return [task.data["row"] for task in closed]
+
+
+def result(choice, field="summary"):
     value = {"choices": [choice]}
-    return [{"from_name": "label", "to_name": "table", "type": "choices", "value": value}]
+    return [{"from_name": "label", "to_name": field, "type": "choices", "value": value}]
 
 
 def annotate(client, task, choice, by=OWNER, is_skip=False):
     (user,) = (user.id for user in client.users.list() if user.email == by)
-    found = [] if choice is None else result(choice)
+    found = (
+        []
+        if choice is None
+        else result(choice, "table" if "table" in task.data else "summary")
+    )
     client.annotations.create(
         task.id, result=found, completed_by=user, was_cancelled=is_skip
     )
@@ -161,7 +187,145 @@ def test_the_choices_follow_the_classes_and_text_stays_text(client):
     campaign.rename_class("1.1", "new")
     labels = campaign.sync_label_studio(client, 0).labels
     assert list(labels.values()) == ['$table & "<b>"', "new", "1.10"]
-    assert choices_of(client, synced)[1:] == ["1.10", "new"]
+    assert choices_of(client, synced)[1:] == ["new", "1.10"]
+
+
+@pytest.mark.parametrize("kind", [list, np.array])
+@pytest.mark.parametrize("classes", ["dbcaez", [4, 0, 3, 1, 9, 7]])
+def test_the_choices_keep_the_declared_order(classes, kind, client):
+    d, b, c, a, e, z = classes
+    campaign = start(classes=kind([d, b, c, a]))
+    synced = campaign.sync_label_studio(client, 1)
+    annotate(client, tasks_of(client, synced)[0], str(a))
+    for change, arguments, expected in [
+        (campaign.add_class, [z], [d, b, c, a, z]),
+        (campaign.rename_class, [b, e], [d, e, c, a, z]),
+        (campaign.remove_class, [c], [d, e, a, z]),
+        (campaign.add_class, [c], [d, e, c, a, z]),
+        (campaign.remove_class, [a], [d, e, c, z]),
+        (campaign.merge_classes, [[d], c], [e, c, z]),
+    ]:
+        change(*arguments)
+        campaign.sync_label_studio(client, 0)
+        assert choices_of(client, synced) == list(map(str, expected))
+
+
+@pytest.mark.parametrize(
+    ("choice", "stored"),
+    [('value="Yes, surely" alias="yes"', "yes"), ('value="yes" alias="y"', "y")],
+)
+def test_an_alias_stands_for_its_class_and_doubles_none(choice, stored, client):
+    campaign = start()
+    a, b, c = tasks_of(client, synced := campaign.sync_label_studio(client, 3))
+    edit_config(client, synced, 'value="yes"', f'{choice} hotkey="j"')
+    edit_config(client, synced, "</Choices>", '<!-- ours --><Choice value="?"/></Choices>')
+    config = config_of(client, synced)
+    annotate(client, a, stored)
+    assert campaign.sync_label_studio(client, 0).labels == {a.data["row"]: "yes"}
+    assert config_of(client, synced) == config
+
+    campaign.rename_class("yes", "sure")
+    campaign.sync_label_studio(client, 0)
+    assert choices_of(client, synced) == ["maybe", "no", "sure", "?"]
+    assert all(part in config_of(client, synced) for part in ('hotkey="j"', "ours"))
+    annotate(client, b, stored)
+    assert campaign.sync_label_studio(client, 0).labels == {b.data["row"]: "sure"}
+
+    campaign.merge_classes(["sure"], "maybe")
+    campaign.sync_label_studio(client, 0)
+    annotate(client, c, stored)  # from a page that was loaded before the merge
+    assert campaign.sync_label_studio(client, 0).labels == {c.data["row"]: "maybe"}
+    assert choices_of(client, synced) == ["maybe", "no", "?"]
+
+
+def test_an_alias_that_is_another_class_is_refused(client):
+    campaign = start()
+    (task,) = tasks_of(client, synced := campaign.sync_label_studio(client, 1))
+    edit_config(client, synced, 'value="yes"', 'value="yes" alias="no"')
+    annotate(client, task, "no")
+    with pytest.raises(ValueError, match="shows the class 'yes', but its alias stores"):
+        campaign.sync_label_studio(client)
+    assert campaign.labels == {}
+
+
+def test_a_project_of_version_0_2_goes_on(client):
+    campaign, show = start(), pd.DataFrame({"b": "<i>", "a": 0.5}, FRAME.index)
+    synced = campaign.sync_label_studio(client, 0)
+    config = """<View><HyperText name="table" value="$table" inline="true" />
+      <Choices choice="single-radio" name="label" toName="table">
+        <Choice value="maybe" style="display: none" />
+        <Choice value="no" style="display: none" />
+        <Choice value="Surely" alias="yes" /><Choice value="yes" />
+      </Choices></View>"""
+    client.projects.update(synced.project_id, label_config=config)
+    campaign.remove_class("maybe")
+    (task,) = tasks_of(client, campaign.sync_label_studio(client, 1, show=show))
+    table = ElementTree.fromstring(task.data["table"])
+    assert (list(table.itertext()), task.data["a"]) == (["b", "<i>", "a", "0.5"], 0.5)
+    assert choices_of(client, synced) == ["no", "Surely"]
+    assert "display" not in config_of(client, synced)
+    annotate(client, task, "yes")
+    assert campaign.sync_label_studio(client, 0).labels == {task.data["row"]: "yes"}
+
+
+def test_a_task_is_open_just_while_its_row_needs_an_answer(client, tmp_path):
+    campaign = start()
+    tasks = tasks_of(client, synced := campaign.sync_label_studio(client, 7))
+    told, voted, skipped, released, unsure, unsure_then_told, _ = synced.sent
+    for task in tasks[4:6]:
+        annotate(client, task, None, is_skip=True)
+    campaign.tell([told, unsure_then_told], ["yes", "no"])
+    vote(campaign, tmp_path, "first shift", **{voted: "no"})
+    campaign.skip(skipped)
+    campaign.release(released)
+    assert campaign.sync_label_studio(client, 0).n_waiting == 1
+    assert closed_rows(client, synced) == [told, voted, skipped, released, unsure_then_told]
+
+    annotate(client, tasks[2], "yes")  # by someone who had it on the screen
+    campaign.assign(released, None)
+    again = campaign.sync_label_studio(client, 0)
+    assert (again.labels, len(again.sent), again.n_waiting) == ({skipped: "yes"}, 0, 2)
+    tasks = {task.data["row"]: task for task in tasks_of(client, synced)}
+    assert list(tasks) == list(synced.sent)
+    for task in tasks[released], tasks[unsure]:
+        assert (task.is_labeled, task.overlap, task.data["skal_note"]) == (False, 1, "")
+
+
+def test_columns_are_fields_that_can_be_sorted(client, server):
+    names = ["price ($)", "price", "row", "summary", "skal_key", "a.b__c", "2024", "Größe"]
+    names += ["", '<b name="x">$row']
+    fields = [
+        "price",
+        "price_2",
+        "row_2",
+        "summary_2",
+        "skal_key_2",
+        "a_b_c",
+        "column_2024",
+    ]
+    fields += ["Größe", "column", "b_name_x_row"]
+    show, campaign = pd.DataFrame(dict.fromkeys(names, (10, 9, 100))), start(FRAME[:3])
+    synced = campaign.sync_label_studio(client, 3, show=show.set_index(FRAME.index[:3]))
+    data = next(t.data for t in tasks_of(client, synced) if t.data["row"] == "r1")
+    assert [data[field] for field in fields] == [9] * len(names)
+    assert data["summary"].splitlines() == [f"{name}:\t9" for name in names]
+    for field in fields if server else []:
+        query = json.dumps({"ordering": [f"tasks:data.{field}"]})
+        tasks = client.tasks.list(project=synced.project_id, query=query)
+        assert [task.data[field] for task in tasks] == [9, 10, 100]
+
+
+def test_any_cell_can_be_sent_and_the_columns_may_change(client):
+    cells = {"gap": np.nan, "inf": np.inf, "long": 2**60 + 1, "huge": 10**400, "flag": True}
+    cells |= {"money": Decimal("1.50"), "day": pd.Timestamp("2020-01-02"), "text": "a\nb"}
+    campaign = start(FRAME[:2])
+    campaign.sync_label_studio(client, 1)
+    show = pd.DataFrame([cells] * 2, FRAME.index[:2], dtype=object)
+    data = tasks_of(client, campaign.sync_label_studio(client, 2, show=show))[1].data
+    assert {name: data.get(name) for name in cells} == {
+        name: str(cell) for name, cell in cells.items()
+    } | {"gap": None, "money": 1.5}
+    assert data["summary"].endswith("text:\ta\n\tb")
 
 
 def test_an_unknown_choice_or_task_waits_and_holds_up_no_other(client):
@@ -173,21 +337,19 @@ def test_an_unknown_choice_or_task_waits_and_holds_up_no_other(client):
         assert len(campaign.sync_label_studio(client, 0).labels) == 1
     campaign.add_class("other")
     client.projects.import_tasks(
-        synced.project_id, request=[{"data": {"table": "by hand"}}]
+        synced.project_id, request=[{"data": {"summary": "by hand"}}]
     )
     with pytest.warns(UserWarning, match="did not send the tasks"):
         assert campaign.sync_label_studio(client, 0).labels == {a.data["row"]: "other"}
 
 
-def test_texts_images_and_table_rows(client):
+def test_texts_and_images(client):
     def sent(show):
         campaign = start(FRAME[:1])
         (task,) = tasks_of(client, campaign.sync_label_studio(client, show=show))
         return task.data
 
     assert sent(["<b>half \ud83d"])["text"] == "<b>half \ufffd"
-    table = ElementTree.fromstring(sent(pd.DataFrame({"b": "<i>", "a": [0.5]}))["table"])
-    assert list(table.itertext()) == ["b", "<i>", "a", "0.5"]
     kind, _, data = sent(np.full((1, 8, 8), 0.5))["image"].partition(",")
     assert kind == "data:image/jpeg;base64"
     assert np.mean(Image.open(io.BytesIO(base64.b64decode(data)))) == pytest.approx(
@@ -217,6 +379,39 @@ def test_no_token_reaches_a_message_or_the_file(client, server, tmp_path, monkey
         monkeypatch.setattr(client.projects, "list", refuse)
     for typed in token, f"{token}\n":
         with pytest.raises(ConnectionError, match="api_key") as caught:
-            campaign.sync_label_studio(connect(server[0], typed) if server else client)
+            campaign.sync_label_studio(connect(server.address, typed) if server else client)
         assert token not in "".join(traceback.format_exception(caught.value))
-    assert (server[1] if server else token).encode() not in campaign.path.read_bytes()
+    assert (server.token if server else token).encode() not in campaign.path.read_bytes()
+
+
+def test_a_refusal_gives_the_servers_reason(monkeypatch):
+    client, error = StandIn(), RuntimeError("headers")
+    error.status_code, error.body = 401, {"detail": f"Token {'0a' * 20} is blacklisted"}
+    monkeypatch.setattr(client.projects, "list", Mock(side_effect=error))
+    with pytest.raises(
+        ConnectionError, match=r"401: Token \.\.\. is blacklisted; .*Personal"
+    ):
+        start().sync_label_studio(client)
+
+
+@needs_server
+def test_a_legacy_token_works_once_the_server_allows_it(client, server):
+    campaign, legacy = start(), connect(server.address, server.legacy_token)
+    with pytest.raises(
+        ConnectionError, match="legacy token authentication has been disabled"
+    ):
+        campaign.sync_label_studio(legacy)
+    client.jwt_settings.update(
+        api_token_ttl_days=1, api_tokens_enabled=True, legacy_api_tokens_enabled=True
+    )
+    (task,) = tasks_of(legacy, campaign.sync_label_studio(legacy, 1))
+    annotate(legacy, task, "yes")
+    assert campaign.sync_label_studio(legacy, 0).labels == {task.data["row"]: "yes"}
+
+
+@needs_server
+def test_nobody_signs_up_without_an_invitation(server):
+    form = {"email": "fourth@example.com", "password": "a long password"}
+    with visit(server.address, "/user/signup/", **form) as (browser, response):
+        assert response.status_code == 403
+        assert browser.get("/api/projects/").status_code == 401

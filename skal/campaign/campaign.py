@@ -367,8 +367,9 @@ class Campaign:
         """Take in new answers from Label Studio, and send it the next rows.
 
         The campaign's project is made on the first call. Answers are votes under their
-        author's e-mail address, and a skip says that its author is unsure. A second
-        call, or one after a crash, loses and doubles nothing.
+        author's e-mail address, and a skip says that its author is unsure. Tasks
+        whose rows were answered elsewhere are closed. A second call, or one after a
+        crash, loses and doubles nothing.
 
         Parameters
         ----------
@@ -397,9 +398,8 @@ class Campaign:
 
         self._batch_size(n)
         title = title or f"skal {Path(self.path or 'campaign').stem}"
-        return sync(
-            client, self._assignments, ask_up_to_n, read_show(show, self._ids), title
-        )
+        show, classes = read_show(show, self._ids), self.learner.classes
+        return sync(client, self._assignments, ask_up_to_n, show, title, classes)
 
     def fit(self) -> ActiveLearner:
         """Return a copy of the learner, fitted on all labels so far."""

@@ -1,5 +1,6 @@
 """The calls to Label Studio's SDK, with errors that hold no token."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,6 +11,8 @@ _PAGE_SIZE = 100
 _MAX_TITLE_LENGTH = 50
 #: The SDK sends a request again after a time-out, though the first may have arrived.
 _ONCE = {"max_retries": 0}
+#: Longer than the words of a message, and shorter than the parts of a token.
+_LIKE_A_TOKEN = re.compile(r"[\w-]{16,}")
 
 
 class Server:
@@ -61,6 +64,13 @@ class Server:
                     project, request=request, request_options=_ONCE
                 )
 
+    def update_task(self, task: int, data: dict[str, Any], n_answers: int) -> None:
+        """Set a task's data and the answers that it needs; with 0, nobody is given it."""
+        with _explained("open or close a task"):
+            self.client.tasks.update(
+                str(task), data=data, overlap=n_answers, is_labeled=n_answers == 0
+            )
+
     def emails(self) -> dict[int, str]:
         """Return each user's e-mail address, by id."""
         with _explained("list its users"):
@@ -73,15 +83,22 @@ def _explained(step: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        status, body = getattr(error, "status_code", None), getattr(error, "body", None)
-        cause = f"HTTP {status}" if status else type(error).__name__
-        if status in (401, 403):
-            cause += "; check the client's api_key and its rights"
-        elif status == 400 and isinstance(body, dict):
-            cause += f": {str(body.get('validation_errors'))[:300]}"
-        elif not status:
-            cause += "; check the client's base_url and api_key, and that the server runs"
         raise ConnectionError(
-            f"Label Studio did not {step} ({cause}). Nothing is lost: call "
+            f"Label Studio did not {step} ({_cause_of(error)}). Nothing is lost: call "
             "sync_label_studio again."
         ) from None
+
+
+def _cause_of(error: Exception) -> str:
+    status, body = getattr(error, "status_code", None), getattr(error, "body", None)
+    if not status:
+        advice = "check the client's base_url and api_key, and that the server runs"
+        return f"{type(error).__name__}; {advice}"
+    cause = f"HTTP {status}"
+    if isinstance(body, dict) and (
+        reason := body.get("validation_errors") or body.get("detail")
+    ):
+        cause += f": {_LIKE_A_TOKEN.sub('...', str(reason))[:300].rstrip('.')}"
+    if status in (401, 403):
+        cause += "; the api_key should be a Personal Access Token, from Account & Settings"
+    return cause

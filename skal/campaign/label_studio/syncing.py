@@ -8,27 +8,29 @@ import reprlib
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from skal.campaign.assignments import Assignments
 from skal.campaign.journal import Journal
+from skal.campaign.label_studio.choices import CONTROL, Choices
 from skal.campaign.label_studio.layout import (
-    CONTROL,
-    check_fields,
-    choice_text,
+    NOTE_FIELD,
+    ROW_FIELD,
     make_config,
+    page_fields,
     task_data,
-    with_classes,
 )
 from skal.campaign.label_studio.server import Server
 from skal.campaign.marks import MARK_FIELD, hand_out, read_mark
 from skal.campaign.shown import as_plain_text
 from skal.campaign.store import ANYONE
 from skal.campaign.tally import Entry
-from skal.campaign.typed import is_unsure, match_class
+from skal.campaign.typed import is_unsure
 from skal.data import Rows
+
+_CLOSED = "closed: needs no answer"
 
 
 @dataclass(frozen=True)
@@ -59,22 +61,36 @@ class Synced:
     n_waiting: int
 
 
+class _Task(NamedTuple):
+    """A task that this campaign sent, with the row and the handout that its mark names."""
+
+    task: Any
+    key: int
+    handout: int
+
+
 def sync(
     client: Any,
     assignments: Assignments,
     ask: Callable[[int], None],
     show: Rows,
     title: str,
+    declared: Any,
 ) -> Synced:
     """Take in answers, let `ask` add to the waiting rows, and send those not there."""
     journal, server = assignments.journal, Server(client)
     with journal.store.turn():
-        project = _open_project(server, journal, show, title)
-        answers, open_keys = _read_tasks(server, project.id, journal)
+        names, classes = _class_names(journal, declared)
+        project = _open_project(server, journal, show, title, classes)
+        choices = Choices(project.label_config, names)
+        tasks = _own_tasks(server.tasks(project.id), journal)
+        answers, open_keys = _read_tasks(tasks, choices, journal, server.emails())
         labels = journal.record(answers)
-        _offer_classes(server, project, journal)
+        if (config := choices.offer(classes)) != project.label_config:
+            server.set_config(project.id, config)
 
         ask(len(assignments.pending(ANYONE)))
+        _open_and_close(server, project, journal, tasks)
         waiting = assignments.pending(ANYONE)
         with journal.current():
             rows = waiting[~np.isin(waiting, journal.keys.present(open_keys))]
@@ -83,48 +99,63 @@ def sync(
     return Synced(project.id, labels, journal.ids.values[rows], len(waiting))
 
 
-def _open_project(server: Server, journal: Journal, show: Rows, title: str) -> Any:
+def _class_names(journal: Journal, declared: Any) -> tuple[dict[Any, Any], list[Any]]:
+    """Return the class for each name, and the classes as they were declared or added."""
+    with journal.current() as tally:
+        names = {name: tally.resolve(name) for name in journal.spellings()}
+        added = [entry.label for entry in tally.entries if entry.action == "add_class"]
+    in_order = [*(() if declared is None else declared), *added, *names]
+    classes = dict.fromkeys(map(names.get, in_order))
+    return names, [label for label in classes if label is not None]
+
+
+def _open_project(
+    server: Server, journal: Journal, show: Rows, title: str, classes: list[Any]
+) -> Any:
     with journal.current():
         mark = f"skal-{journal.store.header().token}"
     if (project := server.find_project(mark)) is not None:
         return project
-    if len(classes := journal.classes().classes.tolist()) < 2:
+    if len(classes) < 2:
         raise ValueError(
             f"Label Studio offers a list of classes, and this campaign knows {classes}. "
             "Declare them with the learner's classes=, or call add_class."
         )
-    config = make_config(mark, list(task_data(show, np.arange(1))[0]), classes)
-    return server.make_project(title, mark, config)
+    config = make_config(mark, page_fields(show), len(classes))
+    return server.make_project(title, mark, Choices(config, {}).offer(classes))
 
 
-def _offer_classes(server: Server, project: Any, journal: Journal) -> None:
-    with journal.current() as tally:
-        classes, retired = journal.classes().classes.tolist(), list(tally.retired)
-    if (
-        config := with_classes(project.label_config, classes, retired)
-    ) != project.label_config:
-        server.set_config(project.id, config)
+def _own_tasks(tasks: list[Any], journal: Journal) -> list[_Task]:
+    with journal.current():
+        handouts = journal.store.handouts()
+    own, strangers = [], []
+    for task in tasks:
+        token, key = read_mark(task.data.get(MARK_FIELD)) or ("", -1)
+        if token in handouts:
+            own.append(_Task(task, key, handouts[token].number))
+        else:
+            strangers.append(task.id)
+    if strangers:
+        warnings.warn(
+            f"This campaign did not send the tasks {reprlib.repr(strangers)}, so it "
+            "passes them over.",
+            stacklevel=4,
+        )
+    return own
 
 
 def _read_tasks(
-    server: Server, project: int, journal: Journal
+    tasks: list[_Task], choices: Choices, journal: Journal, emails: dict[int, str]
 ) -> tuple[list[Entry], set[int]]:
     """Return the project's answers, oldest first, and the rows of unanswered tasks."""
-    tasks, emails = server.tasks(project), server.emails()
-    with journal.current():
-        handouts, spellings = journal.store.handouts(), journal.spellings()
-    offered = {choice_text(name): label for name, label in spellings.items()}
+    spellings = journal.spellings()
     answers: list[tuple[str, int, Entry]] = []
-    open_keys, strangers, unknown = set(), [], set()
-    for task in tasks:
-        token, key = read_mark(task.data.get(MARK_FIELD)) or ("", -1)
-        if token not in handouts:
-            strangers.append(task.id)
-            continue
+    open_keys, unknown = set(), set()
+    for task, key, handout in tasks:
         n_before = len(answers)
         for annotation in task.annotations or []:
             choice = _choice_in(annotation)
-            label = None if choice is None else match_class(choice, offered)
+            label = None if choice is None else spellings.get(choices.name_of(choice))
             if label is None and choice is not None and not is_unsure(choice):
                 unknown.add(choice)
                 continue
@@ -134,13 +165,18 @@ def _read_tasks(
                 label,
                 by=_author_of(annotation, emails),
                 source="label studio",
-                handout=handouts[token].number,
+                handout=handout,
                 annotation=annotation["id"],
             )
             answers.append((annotation["updated_at"], annotation["id"], answer))
         if len(answers) == n_before:
             open_keys.add(key)
-    _warn_of_unread(strangers, unknown)
+    if unknown:
+        warnings.warn(
+            f"Answers in Label Studio name {sorted(unknown)}, which are no known classes. "
+            "The next call takes them in, after add_class or a correction there.",
+            stacklevel=4,
+        )
     return [answer for *_, answer in sorted(answers)], open_keys
 
 
@@ -157,27 +193,34 @@ def _author_of(annotation: dict[str, Any], emails: dict[int, str]) -> str | None
     return None if user is None else emails.get(user) or f"user {user}"
 
 
-def _warn_of_unread(strangers: list[int], unknown: set[str]) -> None:
-    if strangers:
-        warnings.warn(
-            f"This campaign did not send the tasks {reprlib.repr(strangers)}, so it "
-            "passes them over.",
-            stacklevel=5,
-        )
-    if unknown:
-        warnings.warn(
-            f"Answers in Label Studio name {sorted(unknown)}, which are no known classes. "
-            "The next call takes them in, after add_class or a correction there.",
-            stacklevel=5,
-        )
+def _open_and_close(
+    server: Server, project: Any, journal: Journal, tasks: list[_Task]
+) -> None:
+    """Keep an unanswered task in people's queue just while its row needs an answer.
+
+    None is deleted, since somebody may be at work on it.
+    """
+    with journal.current() as tally:
+        pending, labelled = journal.store.assignments("pending"), set(tally.labels)
+    waiting = {key for key, person in pending if person == ANYONE}
+    for task, key, _ in tasks:
+        skips = [annotation["was_cancelled"] for annotation in task.annotations or []]
+        # What one person skipped, another may still know.
+        is_needed = key not in labelled if skips else key in waiting
+        if all(skips) and is_needed != (task.overlap > 0):
+            data = task.data | {NOTE_FIELD: "" if is_needed else _CLOSED}
+            server.update_task(task.id, data, project.maximum_annotations * is_needed)
 
 
 def _send(
     server: Server, project: Any, journal: Journal, rows: np.ndarray, show: Rows
 ) -> None:
-    tasks = task_data(show, rows)
-    check_fields(project.label_config, list(tasks[0]))
+    tasks = task_data(show, rows, project.label_config)
     names, marks = journal.ids.values[rows].tolist(), hand_out(journal, rows, None)
-    for task, name, mark in zip(tasks, names, marks, strict=True):
-        task |= {"row": as_plain_text(name), MARK_FIELD: mark}
-    server.add_tasks(project.id, tasks)
+    server.add_tasks(
+        project.id,
+        [
+            {NOTE_FIELD: "", ROW_FIELD: as_plain_text(name), **task, MARK_FIELD: mark}
+            for task, name, mark in zip(tasks, names, marks, strict=True)
+        ],
+    )
