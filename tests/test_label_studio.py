@@ -319,7 +319,8 @@ def test_any_cell_can_be_sent_and_the_columns_may_change(client):
     cells = {"gap": np.nan, "inf": np.inf, "long": 2**60 + 1, "huge": 10**400, "flag": True}
     cells |= {"money": Decimal("1.50"), "day": pd.Timestamp("2020-01-02"), "text": "a\nb"}
     campaign = start(FRAME[:2])
-    campaign.sync_label_studio(client, 1)
+    synced = campaign.sync_label_studio(client, 1)
+    edit_config(client, synced, "</Style>", '</Style><Text name="ours" value="$text"/>')
     show = pd.DataFrame([cells] * 2, FRAME.index[:2], dtype=object)
     data = tasks_of(client, campaign.sync_label_studio(client, 2, show=show))[1].data
     assert {name: data.get(name) for name in cells} == {

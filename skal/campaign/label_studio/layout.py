@@ -50,15 +50,15 @@ def task_data(show: Rows, rows: np.ndarray, config: str) -> list[dict[str, Any]]
     images, rest = _split(show, rows)
     shown = re.findall(rf'value="\$({_PAGE_FIELD})"', config)
     fields = _page(images, rest, as_html="table" in shown)
-    if missing := [name for name in shown if name not in fields]:
-        raise ValueError(
-            f"The project shows each row as {missing}, but these rows are {list(fields)}. "
-            "Pass the same kind of show= in every call."
-        )
     if rest.shape[1] > 1:
         for name, column in rest.items():
             field = _field_name(name, [*fields, ROW_FIELD, NOTE_FIELD, MARK_FIELD])
             fields[field] = [_as_sortable(value) for value in column]
+    if missing := [name for name in shown if name not in fields]:
+        raise ValueError(
+            f"The project shows each row as {missing}, but these rows are "
+            f"{page_fields(show)}. Pass the same kind of show= in every call."
+        )
     return [
         dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True)
     ]
