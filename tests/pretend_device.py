@@ -2,8 +2,9 @@
 
 It refuses to mix devices, to hand NumPy a device's tensor, and to wait for the device
 while a graph is captured. A graph records its operations and replays them on the same
-memory. Apple's kind also refuses float64 and asynchronous copies. Streams, cuDNN and
-half precision are not modelled.
+memory. A capture that fails leaves the generator stuck, as in older versions of torch.
+Apple's kind also refuses float64 and asynchronous copies. Streams, the allocator, cuDNN
+and half precision are not modelled.
 """
 
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -47,11 +48,17 @@ class PretendDevice:
         self.kind = kind
         self.n_replays = 0
         self.recording = None  # the graph that is being captured
+        self.is_generator_capturing = False
         self.destination = None  # whether new tensors go to the device, if the caller said
 
     def wait(self, what):
         if self.recording is not None:
+            self.recording.is_broken = True
             raise RuntimeError(f"{what} is not permitted while a stream is capturing")
+
+    def draw(self):
+        if self.is_generator_capturing and self.recording is None:
+            raise RuntimeError("Offset increment outside graph capture")
 
     def create(self, on_device, function, *args, **kwargs):
         with patch.object(self, "destination", on_device):
@@ -65,11 +72,11 @@ class PretendDevice:
 
     @contextmanager
     def capture(self, graph, **options):
-        with patch.object(self, "recording", graph):
-            try:
-                yield
-            finally:
-                graph.undo()  # a real capture runs nothing
+        graph.capture_begin()
+        try:
+            yield
+        finally:
+            graph.capture_end()
 
     @contextmanager
     def plugged_in(self):
@@ -175,6 +182,8 @@ class Operations(TorchDispatchMode):
             known = {storage(tensor)._cdata for tensor in inputs}
             is_new = [storage(tensor)._cdata not in known for tensor in tensors(result)]
             on_device = on_device if device.destination is None else device.destination
+            if on_device and torch.Tag.nondeterministic_seeded in operation.tags:
+                device.draw()
             for tensor, new in zip(tensors(result), is_new, strict=True):
                 if new and on_device:
                     if device.kind == "mps" and tensor.dtype == torch.float64:
@@ -197,6 +206,17 @@ class Operations(TorchDispatchMode):
 class Graph:
     def __init__(self, device):
         self.device, self.calls, self.backups = device, [], []
+        self.is_broken = False
+
+    def capture_begin(self, **options):
+        self.device.recording, self.device.is_generator_capturing = self, True
+
+    def capture_end(self):
+        self.device.recording = None
+        self.undo()  # a real capture runs nothing
+        if self.is_broken:
+            raise RuntimeError("operation failed due to a previous error during capture")
+        self.device.is_generator_capturing = False
 
     def back_up(self, operation, args):
         """Remember what the operation is about to overwrite; tell whether it will."""

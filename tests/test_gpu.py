@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 from contextlib import nullcontext
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -227,16 +228,20 @@ def test_apples_gpus_get_no_float64_and_no_asynchronous_copy(pretend, rule):
 
 
 @needs_gpu
-def test_a_net_from_a_gpu_loads_where_there_is_none(tmp_path):
+def test_a_net_from_a_gpu_loads_where_there_is_none(pytestconfig):
     learner = ActiveLearner(make_net(device="auto"), budget=16, batch_size=8).fit(X, Y)
     stream = REDUCRSelector(make_net(device="auto"), fraction=0.25).partial_fit(X, Y)
-    (tmp_path / "all.pkl").write_bytes(pickle.dumps((learner, stream, X, Y)))
     code = (
-        "import pickle; learner, stream, X, Y = pickle.load(open('all.pkl', 'rb'));"
+        "import pickle, sys; learner, stream, X, Y = pickle.load(sys.stdin.buffer);"
         "learner.predict(X); stream.partial_fit(X, Y)"
     )
-    hidden = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
-    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=hidden, check=True)
+    subprocess.run(
+        [sys.executable, "-c", code],
+        input=pickle.dumps((learner, stream, X, Y)),
+        cwd=pytestconfig.rootpath,  # skal may not be installed
+        env={**os.environ, "CUDA_VISIBLE_DEVICES": ""},
+        check=True,
+    )
 
 
 @needs_gpu
@@ -258,13 +263,37 @@ def test_scoring_takes_under_three_gibibytes(architecture):
     assert torch.cuda.max_memory_allocated() < 3 * 2**30
 
 
-# Last, since a real GPU may refuse further captures after one has failed.
-def test_a_failed_capture_warns_and_trains_eagerly(gpu, monkeypatch):
+def fit_with_a_failing_capture(**settings):
     prepare = backbone.ResNet._prepare
-    monkeypatch.setattr(
-        backbone.ResNet, "_prepare", lambda self, x: prepare(self, x + 0 * x.max().item())
-    )
+
+    def waiting(module, pixels):
+        return prepare(module, pixels + 0 * pixels.max().item())
+
+    with (
+        patch.object(backbone.ResNet, "_prepare", waiting),
+        pytest.warns(RuntimeWarning, match="could not be captured.* not permitted"),
+    ):
+        return make_net(**settings).fit(X, Y)
+
+
+# These come last, since a failed capture may leave a real GPU's allocator in disorder.
+def test_a_failed_capture_warns_and_trains_eagerly(gpu):
     settings = {"device": "cuda", "max_epochs": 4, "lr": 1e-4}
-    with pytest.warns(RuntimeWarning, match="could not be captured"):
-        net = make_net(**settings).fit(X, Y)
+    net = fit_with_a_failing_capture(**settings)
     assert_same_net(net, make_net(**settings, callbacks=[Inert()]).fit(X, Y))
+
+
+def test_a_net_with_dropout_trains_after_a_failed_capture(gpu):
+    fit_with_a_failing_capture(device="cuda", max_epochs=2)
+    net = tables.make_net(device="cuda", module__dropout=0.1, max_epochs=2)
+    assert tables.learn(net).score(tables.X32, tables.y) > 0.8
+
+
+@needs_gpu
+def test_a_failed_capture_leaves_the_generator_and_later_captures_as_they_were():
+    torch.cuda.manual_seed(0)
+    expected = torch.rand(8, device="cuda")
+    torch.cuda.manual_seed(0)
+    fit_with_a_failing_capture(device="cuda", max_epochs=2)
+    assert torch.equal(torch.rand(8, device="cuda"), expected)
+    assert make_net(device="cuda", max_epochs=8).fit(X, Y).score(X, Y) > 0.9  # no warning

@@ -133,12 +133,28 @@ class CapturedStep:
                 self.outputs = self.step(self.inputs)
             self.graph = graph
         except RuntimeError as error:
+            _release_generator(side, self.inputs["targets"])
+            # Ending a broken capture raises an error of its own, on top of the cause.
             warnings.warn(
                 "The training step could not be captured as a CUDA graph, so it runs "
-                f"eagerly, which is slower: {error}",
+                f"eagerly, which is slower: {error.__context__ or error}",
                 RuntimeWarning,
                 stacklevel=2,
             )
+
+
+def _release_generator(side: torch.cuda.Stream, scratch: torch.Tensor) -> None:
+    """Make a capture that succeeds, and is never replayed.
+
+    In older versions of torch nothing else takes the GPU's generator out of capture mode,
+    in which it refuses every random number (https://github.com/pytorch/pytorch/pull/171265).
+    """
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.stream(side):
+        # Not `torch.cuda.graph`, which empties an allocator that may be as stuck.
+        graph.capture_begin(capture_error_mode="thread_local")
+        scratch.zero_()  # an empty graph would warn
+        graph.capture_end()
 
 
 @cache  # cuBLAS keeps a workspace for every stream that it has met
