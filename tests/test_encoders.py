@@ -1,15 +1,17 @@
 """The encoders, on tiny models that are built in a folder."""
 
+import json
 import os
 import pickle
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
+from functools import partial
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
+import sentence_transformers
 import timm
 import torch
 from PIL import Image
@@ -22,13 +24,29 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import normalize
 from sklearn.utils.validation import check_is_fitted
 from timm.models._hub import save_for_hf
-from transformers import BertConfig, BertModel, BertTokenizerFast
+from transformers import (
+    BertConfig,
+    BertModel,
+    BertTokenizerFast,
+    RobertaConfig,
+    RobertaModel,
+    T5Config,
+    T5EncoderModel,
+    dynamic_module_utils,
+)
 
 from skal import ActiveLearner, Campaign
 from skal.encoders import ImageEncoder, TextEncoder, base, cache
 
 RNG = np.random.default_rng(0)
 WORDS = [f"w{number}" for number in range(20)]
+SPECIAL_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+SIZES = {
+    "vocab_size": 25,
+    "hidden_size": 32,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+}
 Y = np.arange(60) % 2
 TEXTS = [" ".join(RNG.choice(WORDS[y::2], 4 + row // 8)) for row, y in enumerate(Y)]
 IMAGES = (RNG.integers(100, size=(60, 8, 8, 3)) + 150 * Y[:, None, None, None]).astype("u1")
@@ -36,15 +54,21 @@ IMAGES = (RNG.integers(100, size=(60, 8, 8, 3)) + 150 * Y[:, None, None, None]).
 ROUNDING = 0.1
 
 
+def save_tokenizer(folder, words=WORDS, **options):
+    (folder / "vocab.txt").write_text("\n".join([*SPECIAL_TOKENS, *words]))
+    options = {"model_max_length": 16, **options}
+    BertTokenizerFast(str(folder / "vocab.txt"), **options).save_pretrained(folder)
+    return folder
+
+
 def save_bert(folder, seed=0):
     torch.manual_seed(seed)
-    vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
-    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
-    config = BertConfig(vocab_size=len(vocabulary), intermediate_size=16, **sizes)
-    BertModel(config).save_pretrained(folder)
-    (folder / "vocab.txt").write_text("\n".join(vocabulary))
-    BertTokenizerFast.from_pretrained(folder, model_max_length=16).save_pretrained(folder)
-    return folder
+    BertModel(BertConfig(intermediate_size=16, **SIZES)).save_pretrained(folder)
+    return save_tokenizer(folder)
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
 def save_timm(folder, architecture, **arguments):
@@ -150,10 +174,18 @@ def test_every_container_gives_the_same_rows(bert, vit, files):
             np.array(items, dtype=object)[:, None],
             pd.Series(items, index=[5, 4, 3, 3, 1, 0], dtype="category"),
             pd.DataFrame({0: items}),
-            pl.Series(items),
-            pl.DataFrame({"item": items}),
         ):
             np.testing.assert_array_equal(encoder.transform(X), expected)
+
+
+def test_polars_gives_the_same_rows(bert, vit, files):
+    pl = pytest.importorskip("polars")  # `make gpu` runs without it
+    for encoder, items in [
+        (TextEncoder(bert), TEXTS[:6]),
+        (ImageEncoder(vit, image_size=32), list(map(str, files))),
+    ]:
+        for X in pl.Series(items), pl.DataFrame({"item": items}):
+            np.testing.assert_array_equal(encoder.transform(X), encoder.transform(items))
 
 
 def test_every_form_of_an_image_gives_the_same_row(vit, files, tmp_path):
@@ -310,6 +342,191 @@ def test_a_hub_name_whose_weights_changed_is_encoded_again(monkeypatch, tmp_path
     assert asked == ["hf-hub:someone/net"] * 2
 
 
+@pytest.fixture
+def hub_folder(bert, tmp_path, monkeypatch):
+    """Return the folder from which sentence-transformers now loads any name."""
+    options = {"prompts": {"a": "w1 ", "b": "w2 "}, "default_prompt_name": "a"}
+    SentenceTransformer(str(bert), **options).save(str(tmp_path), create_model_card=False)
+    monkeypatch.setattr(
+        sentence_transformers,
+        "SentenceTransformer",
+        lambda name, **options: SentenceTransformer(str(tmp_path), **options),
+    )
+    base._load.cache_clear()
+    return tmp_path
+
+
+def pool_by_maximum(folder):
+    settings = {"word_embedding_dimension": 32, "pooling_mode": "max"}
+    (folder / "1_Pooling/config.json").write_text(json.dumps(settings))
+
+
+def change_prompts(folder, **changes):
+    edit_json(folder / "config_sentence_transformers.json", **changes)
+
+
+HUB_CHANGES = {
+    "pooling": pool_by_maximum,
+    "vocabulary": lambda folder: save_tokenizer(folder, WORDS[::-1]),
+    "case": lambda folder: save_tokenizer(folder, do_lower_case=False),
+    "truncation": lambda folder: save_tokenizer(folder, truncation_side="left"),
+    "prompt": lambda folder: change_prompts(folder, prompts={"a": "w3 "}),
+    "default prompt": lambda folder: change_prompts(folder, default_prompt_name="b"),
+    "config": lambda folder: edit_json(folder / "config.json", layer_norm_eps=1.0),
+}
+
+
+@pytest.mark.parametrize("change", HUB_CHANGES)
+def test_a_text_model_that_changed_on_the_hub_gives_no_stale_rows(
+    change, hub_folder, forget
+):
+    encoder, texts = TextEncoder("someone/net"), ["W1 w2", " ".join(WORDS)]
+    before = encoder.transform(texts)
+    HUB_CHANGES[change](hub_folder)
+    base._load.cache_clear()
+    after = encoder.transform(texts)
+    forget()
+    np.testing.assert_array_equal(after, encoder.transform(texts))
+    assert not np.array_equal(after, before)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"pretrained_cfg_overlay": {"mean": (0, 0, 0)}},
+        {"global_pool": "max"},
+        {"act_layer": "tanh"},
+    ],
+)
+def test_an_image_model_that_changed_on_the_hub_gives_no_stale_rows(change, monkeypatch):
+    create, rows = timm.create_model, []
+    for options in {}, change:
+        model = partial(create, "test_resnet", num_classes=0, **options)
+        monkeypatch.setattr(timm, "create_model", lambda *_, model=model, **__: model())
+        base._load.cache_clear()
+        rows.append(ImageEncoder("someone/net", image_size=64).transform(IMAGES[:2]))
+    assert not np.array_equal(*rows)
+
+
+def test_a_prompt_goes_before_each_text_and_replaces_the_models_own(hub_folder, bert):
+    for prompt, start in (None, "w1 "), ("w5 w6 ", "w5 w6 "), ("", ""):
+        expected = SentenceTransformer(str(bert)).encode([start + text for text in TEXTS])
+        *found, gap = TextEncoder("someone/net", prompt=prompt).transform([*TEXTS, None])
+        np.testing.assert_allclose(found, 10 * normalize(expected), atol=ROUNDING)
+        assert not gap.any()
+
+
+@pytest.mark.parametrize("length", [5, 20])  # the model's own is 16
+def test_max_length_says_how_many_tokens_are_read(bert, length):
+    n_words = length - 2  # beside [CLS] and [SEP]
+    texts = [" ".join(WORDS[:n]) for n in (20, n_words, n_words - 1)]
+    whole, cut, shorter = TextEncoder(bert, max_length=length).transform(texts)
+    np.testing.assert_allclose(whole, cut, atol=ROUNDING)
+    assert np.abs(whole - shorter).max() > ROUNDING
+
+
+def test_a_length_that_the_model_or_the_prompt_leaves_no_room_for_is_refused(
+    bert, tmp_path
+):
+    config = RobertaConfig(max_position_embeddings=34, intermediate_size=16, **SIZES)
+    RobertaModel(config).save_pretrained(tmp_path)
+    roberta = TextEncoder(save_tokenizer(tmp_path), max_length=32)
+    assert roberta.transform(["w1 " * 50]).any()
+    for encoder, limits in [
+        (TextEncoder(bert, max_length=513), "from 3.* to 512"),
+        (TextEncoder(bert, max_length=4, prompt="w1 w2 "), "from 5.* to 512"),
+        (roberta.set_params(max_length=33), "from 3.* to 32"),
+    ]:
+        with pytest.raises(ValueError, match=limits):
+            encoder.transform(TEXTS)
+
+
+def test_a_models_own_code_runs_only_when_it_is_trusted(tmp_path, monkeypatch):
+    monkeypatch.setattr(dynamic_module_utils, "HF_MODULES_CACHE", str(tmp_path / "code"))
+    (folder := tmp_path / "model").mkdir()
+    classes = {"AutoConfig": "own.Config", "AutoModel": "own.Model"}
+    edit_json(save_bert(folder) / "config.json", model_type="own", auto_map=classes)
+    (folder / "own.py").write_text(
+        "from transformers import BertConfig, BertModel\n"
+        "class Config(BertConfig): model_type = 'own'\n"
+        "class Model(BertModel): config_class = Config\n"
+    )
+    with pytest.raises(ValueError, match="trust_remote_code=True"):
+        TextEncoder(folder).transform(TEXTS)
+    assert TextEncoder(folder, trust_remote_code=True).transform(TEXTS).shape == (60, 32)
+
+
+def test_a_model_that_overflows_float16_computes_in_float32(tmp_path, monkeypatch):
+    torch.manual_seed(0)
+    t5 = T5EncoderModel(T5Config(vocab_size=25, d_model=32, d_kv=8, d_ff=16, num_layers=1))
+    t5.encoder.block[0].layer[1].DenseReluDense.wo.weight.data *= 1e6
+    t5.save_pretrained(tmp_path)
+    save_tokenizer(tmp_path, model_input_names=["input_ids", "attention_mask"])
+    expected = 10 * normalize(SentenceTransformer(str(tmp_path)).encode(TEXTS))
+    monkeypatch.setattr(base, "fast_dtype", lambda device: torch.float16)
+    np.testing.assert_allclose(TextEncoder(tmp_path).transform(TEXTS), expected, atol=1e-3)
+    assert base._safe_dtype(t5, torch.bfloat16) == torch.bfloat16
+
+
+def test_a_batch_is_halved_until_it_fits(case, forget):
+    encoder, X = case
+    expected, limit = encoder.transform(X), 5
+    module = encoder._network().module
+
+    def run_out(layer, inputs):
+        if len(inputs[0]) > limit:
+            raise torch.cuda.OutOfMemoryError
+
+    linear = next(part for part in module.modules() if isinstance(part, torch.nn.Linear))
+    with linear.register_forward_pre_hook(run_out):
+        forget()
+        np.testing.assert_allclose(encoder.transform(X), expected, atol=ROUNDING)
+        forget()
+        limit = 0
+        with pytest.raises(torch.cuda.OutOfMemoryError):
+            encoder.transform(X)
+
+
+@pytest.mark.parametrize("prefix", ["", "hf-hub:", "hf_hub:"])
+def test_a_hub_name_may_have_timms_prefix(prefix, vit, monkeypatch):
+    def download(repo_id, filename, **options):
+        assert repo_id == "someone/vit"
+        return str(vit / filename)
+
+    monkeypatch.setattr(timm.models._hub, "hf_hub_download", download)
+    found = ImageEncoder(f"{prefix}someone/vit", image_size=32).transform(IMAGES)
+    expected = ImageEncoder(f"local-dir:{vit}", image_size=32).transform(IMAGES)
+    np.testing.assert_array_equal(found, expected)
+
+
+def test_a_model_that_is_not_timms_is_refused_by_name(bert):
+    for model in str(bert), "resnet-50":
+        with pytest.raises(ValueError, match=f"timm's models, and {model} is not one"):
+            ImageEncoder(model).transform(IMAGES)
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2), (1, 0, 2)])
+def test_without_a_crop_the_ends_of_a_picture_count(vit, axes):
+    plain = np.tile(IMAGES[0], (1, 5, 1))
+    marked = np.hstack([IMAGES[1], plain[:, 8:]])
+    pictures = [Image.fromarray(pixels.transpose(axes)) for pixels in (plain, marked)]
+    encoder = ImageEncoder(vit, image_size=32)
+    np.testing.assert_allclose(*encoder.transform(pictures), atol=ROUNDING)
+    whole = encoder.set_params(center_crop=False).transform(pictures)
+    assert np.abs(whole[0] - whole[1]).max() > 5 * ROUNDING
+
+
+def test_a_pickle_without_the_later_parameters_opens(case):
+    encoder, X = case
+    stored = clone(encoder)
+    first = {"model", "image_size", "cache_dir", "device", "verbose"}
+    for name in vars(stored).keys() - first:
+        delattr(stored, name)
+    loaded = pickle.loads(pickle.dumps(stored))
+    assert loaded.get_params() == encoder.get_params()
+    np.testing.assert_array_equal(loaded.transform(X), encoder.transform(X))
+
+
 @pytest.mark.parametrize(
     ("seconds", "verbose", "is_shown"),
     [(0, True, True), (0, False, False), (60, True, False)],
@@ -320,10 +537,12 @@ def test_long_work_shows_progress(bert, seconds, verbose, is_shown, monkeypatch,
     assert ("60/60" in capsys.readouterr().err) == is_shown
 
 
-def test_a_broken_or_absent_file_is_named(vit, files):
+def test_a_broken_absent_or_huge_file_is_named(vit, files, monkeypatch):
     files[2].write_bytes(files[2].read_bytes()[:60])
     files[4].unlink()
-    for bad in files[2], files[4]:
+    Image.new("1", (100, 100)).save(files[5])
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 2000)
+    for bad in files[2], files[4], files[5]:
         with pytest.raises(OSError, match=bad.name):
             ImageEncoder(vit, image_size=32).transform([files[0], bad])
 
@@ -348,8 +567,9 @@ def test_bad_input_is_refused(kind, X, cause, bert, vit):
 
 
 def test_bad_models_and_sizes_are_refused(tmp_path):
-    with pytest.raises(FileNotFoundError, match="no folder"):
-        TextEncoder(tmp_path / "absent").transform(TEXTS)
+    for encoder in TextEncoder(tmp_path / "absent"), ImageEncoder("local-dir:absent"):
+        with pytest.raises(FileNotFoundError, match="no folder"):
+            encoder.transform([])
     with pytest.raises(ValueError, match="'image_size' parameter"):
         ImageEncoder(image_size=0).fit(IMAGES)
     mixer = save_timm(tmp_path, "gmlp_ti16_224", img_size=32)

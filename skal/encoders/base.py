@@ -121,8 +121,9 @@ class PretrainedEncoder(TransformerMixin, BaseEstimator, ABC):
         check_parameters(self)
         settings = self.get_params(deep=False)
         del settings["cache_dir"], settings["verbose"]  # they do not change the network
-        settings["model"] = name = os.path.expanduser(self.model)
-        is_path = isinstance(self.model, os.PathLike) or name.startswith((".", os.sep))
+        name = os.path.expanduser(os.fspath(self.model).removeprefix("local-dir:"))
+        settings["model"] = name
+        is_path = name != self.model or name.startswith((".", os.sep))
         if is_path and not os.path.isdir(name):
             raise FileNotFoundError(f"There is no folder {name} to load a model from.")
         return _load(self.__class__, _list_files(Path(name)), **settings)
@@ -138,6 +139,10 @@ class PretrainedEncoder(TransformerMixin, BaseEstimator, ABC):
     @abstractmethod
     def _load_module(self) -> tuple[torch.nn.Module, Any]:
         """Return the network on the CPU, and an item to try it on."""
+
+    @abstractmethod
+    def _describe(self, module: Any) -> list[Any]:
+        """Return all that shapes the network's output, but for its weights."""
 
     @abstractmethod
     def _blocks(self, column: Rows) -> list[list[int]]:
@@ -165,7 +170,7 @@ def is_missing(cell: Any) -> bool:
 class _Network:
     module: torch.nn.Module
     width: int
-    #: Of the weights and the settings, since a hub name may come to mean other weights.
+    #: Of the settings and all that was loaded: a hub name may come to mean another model.
     checksum: bytes
 
 
@@ -176,11 +181,21 @@ def _load(kind: Any, files: tuple[Any, ...], device: Any, **settings: Any) -> _N
         module, example = encoder._load_module()
     checksum = digest(
         repr((kind.__name__, ROW_LENGTH, files, sorted(settings.items()))).encode(),
+        repr(encoder._describe(module)).encode(),
         *(value.float().contiguous().numpy() for value in module.state_dict().values()),
     )
     device = resolve_device(device)
-    module.to(device, fast_dtype(device)).eval()
+    module.to(device, _safe_dtype(module, fast_dtype(device))).eval()
     return _Network(module, encoder._encode(module, [example]).shape[1], checksum)
+
+
+def _safe_dtype(module: torch.nn.Module, dtype: torch.dtype) -> torch.dtype:
+    """Return float32 for a network with layers that transformers keeps out of `dtype`."""
+    marks = ["_keep_in_fp32_modules_strict"]
+    if dtype == torch.float16:
+        marks.append("_keep_in_fp32_modules")  # such as T5's, which would overflow
+    is_marked = any(getattr(part, m, None) for part in module.modules() for m in marks)
+    return torch.float32 if is_marked else dtype
 
 
 def _list_files(folder: Path) -> tuple[Any, ...]:

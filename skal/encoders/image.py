@@ -43,12 +43,16 @@ class ImageEncoder(PretrainedEncoder):
     Parameters
     ----------
     model : str or path, default="timm/vit_small_patch14_dinov2.lvd142m"
-        A Hugging Face name or one of timm's, which is downloaded on first use, or a folder
-        with timm's ``config.json`` and weights.
+        One of timm's models, by its own name or its Hugging Face name, which is downloaded
+        on first use; or a folder with timm's ``config.json`` and weights. timm's prefixes
+        "hf-hub:" and "local-dir:" may be given or left out.
     image_size : int or None, default=224
-        The side of the square that images are resized and cropped to, at their centre.
-        For a vision transformer, take a multiple of its patch size: 14 for the default.
-        None is the size that the model was trained on.
+        The side of the square that images are resized to. For a vision transformer, take
+        a multiple of its patch size: 14 for the default. None is the size that the model
+        was trained on.
+    center_crop : bool, default=True
+        Whether an oblong image is cut down to the square at its centre. False keeps the
+        whole picture, and squeezes it into the square.
     cache_dir : str or path, default=None
         A folder that keeps the results for other processes and later days. None keeps
         only the most recent ones, in memory.
@@ -73,29 +77,30 @@ class ImageEncoder(PretrainedEncoder):
     _parameter_constraints = {
         **PretrainedEncoder._parameter_constraints,
         "image_size": [Interval(Integral, 1, None, closed="left"), None],
+        "center_crop": ["boolean"],
     }
+    center_crop = True  # for pickles that lack this parameter
 
     def __init__(
         self,
         model: str | os.PathLike[str] = "timm/vit_small_patch14_dinov2.lvd142m",
         *,
         image_size: int | None = PHOTO_SIZE,
+        center_crop: bool = True,
         cache_dir: str | os.PathLike[str] | None = None,
         device: str | torch.device = "auto",
         verbose: bool = True,
     ) -> None:
         self.model = model
         self.image_size = image_size
+        self.center_crop = center_crop
         self.cache_dir = cache_dir
         self.device = device
         self.verbose = verbose
 
     def _load_module(self) -> tuple[torch.nn.Module, Any]:
-        import timm  # takes seconds
-
         name = str(self.model)
-        source = "local-dir:" if os.path.isdir(name) else "hf-hub:" if "/" in name else ""
-        module: Any = timm.create_model(source + name, pretrained=True, num_classes=0)
+        module = _create_model(name)
         side, own_side = self._side(module), module.pretrained_cfg["input_size"][-1]
         if side != own_side and hasattr(module, "set_input_size"):
             module.set_input_size((side, side))
@@ -104,6 +109,16 @@ class ImageEncoder(PretrainedEncoder):
                 f"The model {name} takes only image_size={own_side}; got {side}."
             )
         return module.to(memory_format=torch.channels_last), np.zeros((1, 1), np.uint8)
+
+    def _describe(self, module: Any) -> list[Any]:
+        config = module.pretrained_cfg
+        scaling = [config[name] for name in ("mean", "std", "interpolation")]
+        return [
+            repr(module),
+            getattr(module, "global_pool", None),
+            self._side(module),
+            scaling,
+        ]
 
     def _side(self, module: Any) -> int:
         return int(self.image_size or module.pretrained_cfg["input_size"][-1])
@@ -135,9 +150,9 @@ class ImageEncoder(PretrainedEncoder):
             item if isinstance(item, Path) else Image.fromarray(item) for item in items
         ]
         resample = Image.Resampling[config["interpolation"].upper()]
+        read = partial(decode, side=side, resample=resample, center_crop=self.center_crop)
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            decoded = pool.map(partial(decode, side=side, resample=resample), photos)
-            pixels = torch.from_numpy(np.stack(list(decoded)))
+            pixels = torch.from_numpy(np.stack(list(pool.map(read, photos))))
         weight = next(module.parameters())
         mean, std = 255 * torch.tensor(
             [config["mean"], config["std"]], device=weight.device
@@ -151,6 +166,26 @@ class ImageEncoder(PretrainedEncoder):
         return torch.cat(
             [part for x in pixels.split(size) for part in within_memory(embed, x)]
         )
+
+
+def _create_model(name: str) -> Any:
+    import timm  # takes seconds
+
+    source = ""
+    if os.path.isdir(name):
+        source = "local-dir:"
+    elif "/" in name and ":" not in name:
+        source = "hf-hub:"
+    not_timms = InvalidParameterError(
+        f"ImageEncoder takes timm's models, and {name} is not one. Look for timm's copy "
+        "of it at huggingface.co/timm, or in timm.list_pretrained()."
+    )
+    if not (source or ":" in name or timm.is_model(name)):
+        raise not_timms
+    try:
+        return timm.create_model(source + name, pretrained=True, num_classes=0)
+    except KeyError as error:  # its config.json is that of another library
+        raise not_timms from error
 
 
 def _as_bytes(image: Any) -> np.ndarray:

@@ -138,9 +138,12 @@ def _has_room(device: torch.device, n_bytes: int) -> bool:
     return device.type == "cuda" and n_bytes < torch.cuda.mem_get_info(device)[0] / 3
 
 
-def decode(photo: Any, side: int, resample: Image.Resampling) -> np.ndarray:
-    """Return the centre of a file or PIL image as a square of RGB bytes."""
-    return np.asarray(ImageOps.fit(open_photo(photo, (side, side)), (side, side), resample))
+def decode(
+    photo: Any, side: int, resample: Image.Resampling, center_crop: bool = True
+) -> np.ndarray:
+    """Return the centre of a file or PIL image, or all of it, as a square of RGB bytes."""
+    resize = ImageOps.fit if center_crop else Image.Image.resize
+    return np.asarray(resize(open_photo(photo, (side, side)), (side, side), resample))
 
 
 def open_photo(photo: Any, size: tuple[int, ...]) -> Image.Image:
@@ -153,7 +156,7 @@ def open_photo(photo: Any, size: tuple[int, ...]) -> Image.Image:
             image.draft("RGB", (size[0], size[1]))
         image = ImageOps.exif_transpose(image)
         return on_white(_in_8_bits(image))
-    except (OSError, SyntaxError) as error:
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
         raise OSError(f"Cannot read the image {photo}: {error}") from error
 
 
