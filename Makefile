@@ -17,10 +17,10 @@ test: .venv/.dev
 test-lowest: .venv-lowest/.dev
 	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest -q -n 2
 
-gpu: .venv/.dev
-	$(if $(DATA),,$(error Name the data folder: make gpu DATA=folder))
-	$(BIN)/pytest -q tests/test_encoders.py tests/test_gpu.py
-	$(BIN)/python -m benchmarks.gpu $(DATA) $(if $(ROWS),--rows $(ROWS)) $(if $(TINY),--tiny)
+# Installs and downloads nothing, since a GPU machine often has no network.
+gpu:
+	HF_HUB_OFFLINE=1 $(PYTHON) -m benchmarks.gpu $(if $(DATA),--data "$(DATA)") \
+		$(if $(ROWS),--rows $(ROWS)) $(if $(TINY),--tiny)
 
 scoreboard: .venv/.benchmarks
 	$(BIN)/python -m benchmarks.scoreboard $(if $(DATA),--data $(DATA)) $(if $(WORK),--work $(WORK)) $(if $(FULL),--full)

@@ -11,7 +11,7 @@ from sklearn.base import clone
 from skorch import NeuralNetClassifier
 from skorch.callbacks import LRScheduler
 from torch.optim.lr_scheduler import OneCycleLR
-from torchvision.models import resnet18
+from torchvision.models import resnet18, resnet50
 from torchvision.transforms import v2
 
 from benchmarks.datasets import PRETRAINED, load_cifar, step_imbalanced
@@ -163,8 +163,11 @@ def choosing(split):
 
 def time_photographs(split, n_files, batch, epochs, n_rounds=10):
     """Return the seconds of margin sampling on JPEG files: skal's and tuned skorch's."""
-    weights, y = "timm/resnet50.a1_in1k", split.y[:n_files]
+    y = split.y[:n_files]
     with tempfile.TemporaryDirectory() as folder:
+        # Random weights take as long to fine-tune as trained ones, and need no download.
+        weights = Path(folder) / "resnet50.pt"
+        torch.save(resnet50(zero_init_residual=True).state_dict(), weights)
         paths = np.array(
             [str(Path(folder) / f"{row}.jpg") for row in range(n_files)], object
         )
@@ -193,14 +196,14 @@ def time_photographs(split, n_files, batch, epochs, n_rounds=10):
         learner = ActiveLearner(
             net, "margin", n_rounds * batch, batch_size=batch, balance=None, random_state=0
         )
-        backbone._pretrained_body("resnet50", weights)  # so that no download is timed
+        backbone._pretrained_body("resnet50", weights)  # so that its reading is not timed
         if not GPU:  # so short a run is mostly the building of kernels for new shapes
             by_hand()
         return timed(learner.fit, paths, y)[1], timed(by_hand)[1]
 
 
 def photographs(split):
-    """A pretrained ResNet-50 on files at 224 pixels, for ten rounds."""
+    """Fine-tuning a ResNet-50 on files at 224 pixels, for ten rounds."""
     n_files, batch, epochs = (40_000, 500, 10) if GPU else (60, 4, 1)
     ours, theirs = time_photographs(split, n_files, batch, epochs)
     print(f"{n_files:,} files: skal {ours:.0f} s, tuned skorch {theirs:.0f} s")
