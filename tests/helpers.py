@@ -6,7 +6,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 from benchmarks.datasets import make_encoder
-from skal.data import TrainingSet
+from skal.data import Dataset
 from skal.models import adapt
 from skal.strategies import STRATEGIES, Pool
 
@@ -52,7 +52,7 @@ def make_pool(X, y, labeled, estimator=None):
     labeled = np.sort(np.asarray(labeled, dtype=int))
     model = adapt(LogisticRegression() if estimator is None else estimator, seed=0)
     if len(labeled):
-        model.fit(TrainingSet(X[labeled], y[labeled], 0 * labeled))
+        model.fit(Dataset.of(X[labeled], y[labeled]))
     available = np.ones(len(y), dtype=bool)
     available[labeled] = False
     classes, codes = np.unique(y, return_inverse=True)

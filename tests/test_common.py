@@ -30,7 +30,14 @@ ESTIMATORS = [
 ]
 
 
-@parametrize_with_checks(ESTIMATORS)
+# As for scikit-learn's own estimators that cross-validate.
+NOT_REPETITION = {
+    f"check_sample_weight_equivalence_on_{kind}_data": "repeated rows get other folds"
+    for kind in ("dense", "sparse")
+}
+
+
+@parametrize_with_checks(ESTIMATORS, expected_failed_checks=lambda _: NOT_REPETITION)
 def test_estimator_checks(estimator, check):
     check(estimator)
 

@@ -12,7 +12,7 @@ from sklearn.svm import SVC
 
 from skal import ActiveLearner, Campaign, REDUCRSelector, TunedDecisionClassifier
 from skal.data.distances import Points
-from skal.decision.spreading import _neighbor_graph, _spread
+from skal.decision.second_opinions import _neighbor_graph, _spread
 from skal.decision.traits import _two_means
 from skal.metrics import worst_group_accuracy
 from tests.helpers import make_table, no_oracle, with_gaps

@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from sklearn.model_selection import cross_val_score
 
 from skal import ActiveLearner, Campaign, REDUCRSelector
 from tests.helpers import ALL_STRATEGIES, make_table, no_oracle, with_gaps
@@ -233,12 +232,9 @@ def test_a_column_with_the_index_of_x_in_another_order_is_refused():
             call()
 
 
-def test_a_reset_y_is_positional_in_cross_validation_too():
-    reset = TRUTH.reset_index(drop=True)
-    assert make_learner().fit(FRAME, reset).score(FRAME, TRUTH) > 0.8
-    assert (
-        cross_val_score(make_learner(), FRAME, reset, cv=3, error_score="raise").min() > 0.7
-    )
+def test_a_default_index_beside_a_shuffled_one_is_refused():
+    with pytest.raises(ValueError, match="index of X in another order"):
+        make_learner().fit(FRAME, TRUTH.reset_index(drop=True))
 
 
 def test_continuous_subgroups_are_refused_but_many_whole_numbers_are_not():

@@ -24,7 +24,7 @@ from sklearn.tree import DecisionTreeClassifier
 from skorch.callbacks import Callback
 
 from skal import REDUCRSelector
-from skal.data import TrainingSet, read_subgroups
+from skal.data import Dataset, read_subgroups
 from skal.metrics import worst_class_accuracy, worst_group_accuracy
 from skal.models import adapt
 from skal.nets import ResNetClassifier
@@ -85,7 +85,7 @@ def test_train_loss_draws_by_rank():
 @pytest.mark.parametrize("superclasses", [None, {0: "a", 1: "b", 2: "b"}])
 def test_shifted_experts_equal_fitted_ones_where_weights_only_move_the_prior(superclasses):
     priorities = Priorities(np.arange(3), superclasses, read_subgroups(None, X))
-    data, losses = TrainingSet(X, Y, np.zeros(3000, dtype=int)), []
+    data, losses = Dataset.of(X, Y), []
     for kind in FittedExperts, ShiftedExperts:
         references = kind(adapt(GaussianNB(), 0), priorities, n_jobs=None, gamma=9)
         references.fit(data, np.random.default_rng(0), is_given=False)

@@ -7,6 +7,7 @@ from sklearn.linear_model import LogisticRegression
 
 from skal import ActiveLearner, Campaign
 from skal.active.learner import start_run
+from skal.data import Dataset
 from tests.helpers import make_table
 from tests.test_skorch import make_net
 
@@ -55,7 +56,7 @@ def test_answers_that_arrive_while_another_thread_asks_are_learnt():
 
 
 def test_the_querying_model_is_kept_for_one_version_of_the_labels():
-    run = start_run(ActiveLearner(random_state=0), X, None)
+    run = start_run(ActiveLearner(random_state=0), Dataset.read(X))
     rows = np.arange(30)
     labels = run.declared.with_rows(rows, Y[rows])
     model = run.query_model(labels)

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from skal import ActiveLearner, Campaign, DisagreementWarning
-from skal.data.rows import RowView
+from skal.data.containers import RowView
 from tests import campaigns
 from tests.campaigns import filled
 

@@ -13,7 +13,7 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 from skal import REDUCRSelector
-from skal.data.splits import find_copies
+from skal.data.folds import find_copies
 from skal.metrics import worst_class_accuracy
 from skal.models import adapt
 from skal.reducr.cheap import is_flexible

@@ -22,7 +22,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from skal import ActiveLearner, REDUCRSelector
-from skal.data import TrainingSet
+from skal.data import Dataset
 from skal.models import adapt
 from tests.helpers import ALL_STRATEGIES, make_table, no_oracle
 
@@ -89,8 +89,10 @@ def ctrl_c_raises():
 
 
 def fit_model(net, rows=slice(None), weights=None, layer=None):
-    data = TrainingSet(X32[rows], y[rows], 0 * y[rows])
-    return adapt(net, seed=0, layer=layer).fit(data, weigh=lambda data: weights)
+    data = Dataset.of(X32[rows], y[rows])
+    return adapt(net, seed=0, layer=layer).fit(
+        data if weights is None else data.weighted(weights)
+    )
 
 
 @pytest.mark.parametrize("strategy", [*ALL_STRATEGIES, "bald"])

@@ -3,7 +3,7 @@
 from typing import Any
 
 from skal.data import Cells, Labels, Subgroups
-from skal.data.groups import smallest_share
+from skal.data.subgroups import smallest_share
 
 
 def describe_round(

@@ -14,18 +14,16 @@ from skal.active.run import LabelingRun
 from skal.active.schedule import Schedule
 from skal.active.stopping import StablePredictions
 from skal.data import (
+    Dataset,
     Estimator,
     Labels,
     Rows,
-    as_rows,
     clone_estimator,
-    count_rows,
     draw_seed,
     read_labels,
-    read_subgroups,
 )
-from skal.decision.balancing import Balancing
-from skal.decision.base import SHARED_CONSTRAINTS, DecisionClassifier
+from skal.decision.base import METADATA, SHARED_CONSTRAINTS, DecisionClassifier
+from skal.decision.final_fit import FinalFit
 from skal.models import adapt
 from skal.strategies import STRATEGIES, Strategy
 
@@ -152,7 +150,7 @@ class ActiveLearner(DecisionClassifier):
     array([0, 1])
     """
 
-    __metadata_request__fit = {"subgroups": True, "oracle": True}
+    __metadata_request__fit = {**METADATA, "oracle": True}
 
     _parameter_constraints = {
         **SHARED_CONSTRAINTS,
@@ -226,6 +224,8 @@ class ActiveLearner(DecisionClassifier):
         *,
         oracle: Oracle | None = None,
         subgroups: Any = None,
+        groups: Any = None,
+        sample_weight: Any = None,
     ) -> Self:
         """Buy labels up to the budget, and fit the final model on them.
 
@@ -241,18 +241,24 @@ class ActiveLearner(DecisionClassifier):
             Takes an array of row positions and returns or yields their labels.
         subgroups : array-like, str or list of str, default=None
             A value for each row, several columns of values, or the names of
-            columns of X. A group is a class × subgroup cell.
+            columns of X. The worst group is the worst class × subgroup cell.
+        groups : array-like of shape (n_rows,), default=None
+            As in scikit-learn: rows of one group, such as a patient's visits, stay on one
+            side of every fold, so that the decision holds for new groups.
+        sample_weight : array-like of shape (n_rows,), default=None
+            How much each row counts in training, in the objective and in
+            `decision_.expected`. It changes neither the picks nor the budget.
 
         Returns
         -------
         self : ActiveLearner
             The fitted learner.
         """
-        run = start_run(self, X, subgroups)
+        run = start_run(self, Dataset.read(X, subgroups, groups, sample_weight))
         labels, source = _read_y(y, oracle, run)
         if oracle is not None or "embeddings" in run.query.strategy.needs:
             run.check_pool()
-        self._start_fit(run.X)
+        self._start_fit(run.data.X)
         try:
             with tqdm(total=run.total, unit="label", disable=not self.verbose) as bar:
                 for grown in run.rounds(labels, source):
@@ -263,8 +269,8 @@ class ActiveLearner(DecisionClassifier):
             raise
         return self
 
-    def _balancing(self) -> Balancing:
-        return Balancing(self.balance, self.objective, self.sampler, self.infer_subgroups)
+    def _final_fit(self) -> FinalFit:
+        return FinalFit(self.balance, self.objective, self.sampler, self.infer_subgroups)
 
     def _finish(
         self,
@@ -286,15 +292,14 @@ class ActiveLearner(DecisionClassifier):
         self.history_, self.termination_condition_ = history, reason
 
 
-def start_run(learner: ActiveLearner, X: Rows, subgroups: Any) -> LabelingRun:
+def start_run(learner: ActiveLearner, data: Dataset) -> LabelingRun:
     """Return the run that a learner's parameters describe on this pool."""
     check_parameters(learner)
-    X, seed, strategy = as_rows(X), draw_seed(learner.random_state), learner.strategy
+    seed, strategy = draw_seed(learner.random_state), learner.strategy
     return LabelingRun(
-        X=X,
-        subgroups=read_subgroups(subgroups, X),
+        data=data,
         declared=Labels.empty(learner.classes),
-        model=adapt(learner._template(X), seed, layer=learner.embedding_layer),
+        model=adapt(learner._template(data.X), seed, layer=learner.embedding_layer),
         query=Query(
             STRATEGIES[strategy]() if isinstance(strategy, str) else strategy,
             learner.epsilon,
@@ -302,9 +307,9 @@ def start_run(learner: ActiveLearner, X: Rows, subgroups: Any) -> LabelingRun:
             learner.n_jobs,
         ),
         schedule=Schedule.for_pool(
-            count_rows(X), learner.budget, learner.n_initial, learner.batch_size
+            len(data), learner.budget, learner.n_initial, learner.batch_size
         ),
-        balancing=learner._balancing(),
+        final_fit=learner._final_fit(),
         stopping=StablePredictions() if learner.stopping == "stable" else learner.stopping,
         pool_steps=learner.pool_steps,
         is_warm=learner.refit == "warm",
@@ -317,8 +322,8 @@ def fitted_copy(
 ) -> ActiveLearner:
     """Return a copy of the learner that started `run`, fitted on these labels."""
     fitted = clone_estimator(learner)
-    fitted._start_fit(run.X)
-    history = [describe_round(0, labels, run.subgroups)]
+    fitted._start_fit(run.data.X)
+    history = [describe_round(0, labels, run.data.subgroups)]
     fitted._finish(run, labels, history, "campaign", borrow)
     return fitted
 
@@ -336,7 +341,7 @@ def _read_y(
                 "a complete y for a simulation, or an oracle for real labels."
             )
         return run.declared, oracle
-    present, labels = read_labels(y, run.X)
+    present, labels = read_labels(y, run.data.X)
     if oracle is None and not present.all():
         raise ValueError(
             f"y has gaps (missing or blank) in {(~present).sum()} rows, and there is no "
@@ -349,6 +354,6 @@ def _read_y(
         )
     if oracle is None:
         declared = run.declared.with_classes(labels)
-        run.balancing.check_classes(declared.classes)
+        run.final_fit.check_classes(declared.classes)
         return declared, labels
     return run.declared.with_rows(np.flatnonzero(present), labels), oracle

@@ -8,7 +8,7 @@ import numpy as np
 
 from skal.data import Labels, Rows
 from skal.data.alignment import check_answers
-from skal.data.labels import as_column
+from skal.data.target import as_column
 
 Oracle = Callable[[np.ndarray], Any]
 

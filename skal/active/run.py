@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,9 +13,9 @@ from skal.active.oracle import Oracle, buy
 from skal.active.query import Query
 from skal.active.schedule import Schedule
 from skal.active.stopping import Progress
-from skal.data import Labels, Rows, Subgroups, count_rows, distinct, draw_seed, take_rows
+from skal.data import Dataset, Labels, distinct, take_rows
 from skal.decision import Decision
-from skal.decision.balancing import Balancing
+from skal.decision.final_fit import FinalFit
 from skal.models import ClassifierAdapter, attempt_fit
 from skal.models.checks import check_model, check_pool
 from skal.strategies import Pool, Strategy
@@ -40,14 +40,14 @@ class LabelingRun:
     and several threads may call them at once.
     """
 
-    X: Rows
-    subgroups: Subgroups
+    #: The user's rows, as they were given.
+    data: Dataset
     #: The classes that are known before any label.
     declared: Labels
     model: ClassifierAdapter
     query: Query
     schedule: Schedule
-    balancing: Balancing
+    final_fit: FinalFit
     stopping: Callable[[Progress], bool] | None
     pool_steps: int | str
     is_warm: bool
@@ -56,39 +56,41 @@ class LabelingRun:
     def __post_init__(self) -> None:
         check_model(self.model)
         self.query.check(self.model)
-        self.balancing.check(self.model, self.subgroups)
+        self.final_fit.check(self.model, self.data.subgroups)
         if self.is_warm and not self.model.can_warm_start:
             raise ValueError(
                 f"refit='warm' needs a net, or a model whose warm_start goes on from its "
                 f"last solution; {self.model.name} is neither. Use refit='scratch'."
             )
         if self.declared.is_closed:
-            self.balancing.check_classes(self.declared.classes)
+            self.final_fit.check_classes(self.declared.classes)
         if self.model.is_fitted:
             self.declared = self.declared.with_classes(self.model.classes)
-        #: X in the form that all fits share.
-        self.pool = self.model.fit_on_pool(self.X, self.pool_steps)
+        #: The same rows, in the form that all fits share.
+        X = self.model.prepare_pool(self.data.X, self.pool_steps)
+        self.pool = replace(self.data, X=X)
         #: The number of labels at which `rounds` ends.
-        self.total = min(self.schedule.budget, count_rows(self.X))
+        self.total = min(self.schedule.budget, len(self.data))
         #: What `rounds` has bought and recorded, also after an error, and why it ended.
         self.bought, self.stop_reason = self.declared, ""
         self.history: list[dict[str, Any]] = []
         self._last_fit = _QueryFit()
-        self._known_subgroups = self.balancing.known_subgroups(self.subgroups)
+        # Weights say what the final model is for, and change no pick.
+        self._queried = replace(self.final_fit.as_known(self.pool), weights=None)
 
     def check_pool(self) -> None:
         """Refuse an X that the model or the strategy cannot read."""
         must_embed = (
-            "embeddings" in self.query.strategy.needs or self.balancing.infer_subgroups
+            "embeddings" in self.query.strategy.needs or self.final_fit.infer_subgroups
         )
-        check_pool(self.model, self.pool, must_embed=must_embed)
+        check_pool(self.model, self.pool.X, must_embed=must_embed)
 
     def rounds(self, labels: Labels, source: Oracle | np.ndarray) -> Iterator[Labels]:
         """Buy from an oracle or a complete `y`, and yield the labels after each round."""
         self.bought, self.history = labels, []
         predictions: list[np.ndarray] = []
         if len(labels):
-            self.history.append(describe_round(0, labels, self.subgroups))
+            self.history.append(describe_round(0, labels, self.data.subgroups))
             yield labels
         while len(before := self.bought) < self.total:
             started, error = time.perf_counter(), None
@@ -97,7 +99,7 @@ class LabelingRun:
                 return
             rows = self.ask(before, self.schedule.next_size(len(before)))
             if callable(source):
-                self.bought, error = buy(source, rows, self.X, before)
+                self.bought, error = buy(source, rows, self.data.X, before)
             else:
                 self.bought = before.with_rows(rows, source[rows])
             if error is not None:
@@ -106,7 +108,7 @@ class LabelingRun:
             seconds = time.perf_counter() - started
             self.history.append(
                 describe_round(
-                    len(self.history), self.bought, self.subgroups, seconds, note
+                    len(self.history), self.bought, self.data.subgroups, seconds, note
                 )
             )
             yield self.bought
@@ -125,19 +127,17 @@ class LabelingRun:
 
         Rows that are not `available` count as covered; those not `among` are ignored.
         """
-        available = (
-            np.ones(count_rows(self.X), bool) if available is None else available.copy()
-        )
+        available = np.ones(len(self.data), bool) if available is None else available.copy()
         available[labels.rows] = False
         known = labels.by_row
         pool = Pool(
-            X=self.pool,
+            X=self.pool.X,
             model=None,
             available=available,
             labeled=known.rows,
             labels=known.codes,
             classes=known.classes,
-            subgroups=self._known_subgroups.codes,
+            subgroups=self._queried.subgroups.codes,
         )
         if among is not None and (available & among).any():
             pool = pool.narrowed(np.flatnonzero(available & among))
@@ -162,15 +162,10 @@ class LabelingRun:
                 f"The {len(labels)} labels show only one class or none, and a classifier "
                 "needs two. Raise the budget, or start from a y that holds a rare example."
             )
-        model = None
-        if borrow and self.balancing.fits_plainly(self.model, self._known_subgroups):
-            model = self.query_model(labels)
-        return self.balancing.fit_on_pool(
-            model or self._fresh_model(labels),
-            self.pool,
-            self.subgroups,
-            labels,
-            self._warm_start,
+        is_plain = borrow and self.final_fit.fits_plainly(self.model, self.pool)
+        plain = self.query_model(labels) if is_plain else None
+        return self.final_fit.fit(
+            self.model, self.pool, labels, plain=plain, start=self._warm_start
         )
 
     @property
@@ -180,19 +175,15 @@ class LabelingRun:
     def _round_rng(self, labels: Labels) -> np.random.Generator:
         return np.random.default_rng([self.seed, len(labels)])
 
-    def _fresh_model(self, labels: Labels) -> ClassifierAdapter:
-        return self.model.fresh(draw_seed(self._round_rng(labels)), labels.classes)
-
     def _can_fit(self, labels: Labels) -> bool:
         return self.model.is_fitted or len(distinct(labels.values)) > 1
 
     def _fit_query_model(self, labels: Labels) -> _QueryFit:
         if not self._can_fit(labels):
             return _QueryFit(labels.version)
-        fresh = self._fresh_model(labels)
-        data = labels.training_set(self.pool, self.subgroups)
-        fit = partial(fresh.fit, data, start=self._warm_start)
-        model, cause = attempt_fit(fit, fresh, self.pool, labels.rows)
+        fresh = self.model.fresh_for(labels)
+        fit = partial(fresh.fit, labels.on(self._queried), start=self._warm_start)
+        model, cause = attempt_fit(fit, fresh, self.pool.X, labels.rows)
         if model is None:
             return _QueryFit(labels.version, None, f"No querying model yet: {cause}")
         return _QueryFit(labels.version, model, " ".join(model.preprocessing.notes))
@@ -204,8 +195,8 @@ class LabelingRun:
             return self.query_model(labels)
         if not self.model.preprocessing.steps:
             return self.model
-        return self.query_model(labels) or self._fresh_model(labels).fit_unlabeled(
-            self.pool
+        return self.query_model(labels) or self.model.fresh_for(labels).fit_unlabeled(
+            self.pool.X
         )
 
     def _should_stop(self, labels: Labels, predictions: list[np.ndarray]) -> bool:
@@ -213,7 +204,7 @@ class LabelingRun:
             return False
         if (model := self.query_model(labels)) is None:
             return False
-        n_rows, rng = count_rows(self.X), np.random.default_rng(self.seed)
+        n_rows, rng = len(self.data), np.random.default_rng(self.seed)
         watched = np.sort(rng.choice(n_rows, min(n_rows, _WATCHED_ROWS), replace=False))
-        predictions.append(model.predict(take_rows(self.pool, watched)))
+        predictions.append(model.predict(take_rows(self.pool.X, watched)))
         return bool(self.stopping(Progress(self.history, model.estimator, predictions)))

@@ -24,7 +24,7 @@ from skal.campaign.reporting import make_report, tabulate_predictions
 from skal.campaign.shown import read_show
 from skal.campaign.tally import Entry
 from skal.campaign.telling import read_told
-from skal.data import Rows, as_rows, clone_estimator
+from skal.data import Dataset, Rows, as_rows, clone_estimator
 from skal.objectives import Cost
 
 PathLike = str | os.PathLike[str]
@@ -56,6 +56,8 @@ class Campaign:
         processes may use it at once. With None, nothing outlives this object.
     subgroups : array-like, str or list of str, default=None
         As for `ActiveLearner.fit`.
+    groups : array-like of shape (n_rows,), default=None
+        As for `ActiveLearner.fit`; the report's folds keep them together too.
 
     See Also
     --------
@@ -91,17 +93,18 @@ class Campaign:
         ids: Any = None,
         path: PathLike | None = None,
         subgroups: Any = None,
+        groups: Any = None,
     ) -> None:
         if not isinstance(learner, ActiveLearner):
             raise TypeError(
                 f"learner must be an ActiveLearner; got {type(learner).__name__}."
             )
         self.learner, self.path = clone_estimator(learner), path
-        self.X, self._subgroups = _detached(as_rows(X)), _detached(subgroups)
+        self.X = _detached(as_rows(X))
         self._ids = RowIds(ids, self.X)
-        self._ids.check_column(y, "y")
-        self._ids.check_column(subgroups, "subgroups")
-        self._run = run = start_run(self.learner, self.X, subgroups)
+        for name, column in {"y": y, "subgroups": subgroups, "groups": groups}.items():
+            self._ids.check_column(column, name)
+        self._run = run = start_run(self.learner, Dataset.read(self.X, subgroups, groups))
         run.check_pool()
         self._journal = open_journal(path, self._ids, run.declared, y)
         self._assignments = Assignments(self._journal, run.schedule.budget, run.seed)
@@ -451,7 +454,7 @@ class Campaign:
         if self.learner.refit == "scratch":
             return self._run
         learner = clone_estimator(self.learner).set_params(refit="scratch")
-        return start_run(learner, self.X, self._subgroups)
+        return start_run(learner, self._run.data)
 
     def _retire(self, labels: list[Any], into: Any, by: str | None) -> None:
         if self._run.model.is_frozen:

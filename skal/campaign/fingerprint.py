@@ -14,7 +14,7 @@ import pandas as pd
 from scipy import sparse
 
 from skal.data import row_blocks, take_rows
-from skal.data.rows import is_lazy, on_host
+from skal.data.containers import is_lazy, on_host
 
 _LAZY_ROWS = 64
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from skal.data import Rows, count_rows
 from skal.data.alignment import check_aligned, check_answers, index_of, is_reordered
-from skal.data.labels import as_column
+from skal.data.target import as_column
 
 _LARGEST_EXACT_FLOAT = 2**53
 

@@ -16,7 +16,7 @@ from skal.campaign.keys import RowKeys
 from skal.campaign.store import ANYONE, Store
 from skal.campaign.tally import Entry, Tally
 from skal.data import Labels, distinct
-from skal.data.labels import as_column, as_labels
+from skal.data.target import as_column, as_labels
 
 _MAX_LISTED = 20
 

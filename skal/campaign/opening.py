@@ -14,7 +14,7 @@ from skal.campaign.outline import describe_change, hash_rows, outline
 from skal.campaign.store import Header
 from skal.campaign.telling import read_y
 from skal.data import Labels, take_rows
-from skal.data.rows import spread_positions
+from skal.data.containers import spread_positions
 
 _N_WITNESSES = 100
 #: One or two rows may have been swapped as a correction.

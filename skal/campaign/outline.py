@@ -13,7 +13,7 @@ from scipy import sparse
 
 from skal.campaign.fingerprint import as_bytes, as_doubles
 from skal.data import Rows, count_rows, map_rows, take_rows
-from skal.data.rows import is_lazy, on_host
+from skal.data.containers import is_lazy, on_host
 
 _MAX_SPANS = 1000
 

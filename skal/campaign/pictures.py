@@ -12,8 +12,8 @@ from PIL import Image, ImageOps
 
 from skal.campaign.shown import has_image_shape, rows_as_frame
 from skal.data import Rows, count_rows
+from skal.data.containers import on_host, spread_positions
 from skal.data.images import SUFFIXES, on_white, stretched
-from skal.data.rows import on_host, spread_positions
 
 _N_EXAMPLES = 20
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from skal.active.run import LabelingRun
 from skal.data import Labels, Rows, map_rows
-from skal.data.splits import deal_folds
+from skal.data.folds import deal_folds
 from skal.decision import Decision
 
 _MATCHING_ROUNDS, _TIE_NOISE = 10, 1e-3
@@ -64,7 +64,7 @@ class Refits:
             model = self.run.query_model(subset(labels, is_trusted & ~is_held))
             if model is None or not model.has_scores:
                 return None
-            scores = model.scores_of(self.run.pool, labels.rows[is_held])
+            scores = model.scores_of(self.run.pool.X, labels.rows[is_held])
             proba[is_held] = model.as_proba(scores, labels.classes)
         return proba
 
@@ -72,7 +72,7 @@ class Refits:
         """Return the rows of each fold. A class's only row is held out with the last."""
         if not len(labels):
             return []
-        data = labels.training_set(self.run.X, self.run.subgroups)
+        data = labels.on(self.run.data)
         rng = np.random.default_rng([self.run.seed, repeat])
         folds = deal_folds(data, self.n_folds, rng) % self.n_folds
         return [labels.by_row.rows[folds == fold] for fold in np.unique(folds)]
@@ -114,4 +114,4 @@ def subset(labels: Labels, kept: np.ndarray) -> Labels:
 
 def _pool_for(run: LabelingRun, decision: Decision) -> Rows:
     """Return the pool with its encoded rows, unless thresholds by subgroup read columns."""
-    return run.pool if decision.subgroups is None else run.X
+    return (run.pool if decision.subgroups is None else run.data).X

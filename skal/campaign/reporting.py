@@ -23,7 +23,7 @@ def make_report(assignments: Assignments, refits: Refits, confidence: float) -> 
     journal = assignments.journal
     with journal.current() as tally:
         labels, keys = journal.snapshot(), journal.keys
-        counts = describe_round(0, labels, refits.run.subgroups)
+        counts = describe_round(0, labels, refits.run.data.subgroups)
         pending = assignments.pending_by_person()
         unsure = [row for row, by in tally.unsure.items() if by and row not in tally.final]
         return Report(

@@ -10,7 +10,7 @@ import pandas as pd
 
 from skal.campaign.ids import RowIds
 from skal.data import Rows, as_rows, count_rows, take_rows
-from skal.data.rows import input_of, is_lazy, on_host
+from skal.data.containers import input_of, is_lazy, on_host
 
 _MAX_SHOWN_COLUMNS = 200
 #: Control characters and halves of emoji, which XML and UTF-8 cannot hold.

@@ -8,7 +8,7 @@ from skal.campaign.journal import Journal
 from skal.campaign.tally import Entry
 from skal.campaign.typed import fold_answers
 from skal.data import read_labels
-from skal.data.labels import as_column, find_gaps
+from skal.data.target import as_column, find_gaps
 
 
 def read_told(journal: Journal, rows: Any, labels: Any, by: str | None) -> list[Entry]:

@@ -1,20 +1,20 @@
-"""Rows, labels, groups and seeds: what every other package stands on."""
+"""Rows, labels, subgroups and seeds: what every other package stands on."""
 
 from skal.data.blocks import by_column, cached_blocks, check_memory, map_rows, row_blocks
-from skal.data.groups import Cells, Subgroups, read_subgroups, sum_by
-from skal.data.label_set import Labels
-from skal.data.labels import distinct, read_complete_labels, read_labels
-from skal.data.rows import Rows, as_rows, count_rows, share_of, take_rows
+from skal.data.containers import Rows, as_rows, count_rows, share_of, take_rows
+from skal.data.dataset import Dataset
+from skal.data.labels import Labels
 from skal.data.seeding import Estimator, clone_estimator, draw_seed, seeded_clone
-from skal.data.training_set import TrainingSet
+from skal.data.subgroups import Cells, Subgroups, read_subgroups, sum_by
+from skal.data.target import distinct, read_complete_labels, read_labels
 
 __all__ = [
     "Cells",
+    "Dataset",
     "Estimator",
     "Labels",
     "Rows",
     "Subgroups",
-    "TrainingSet",
     "as_rows",
     "by_column",
     "cached_blocks",

@@ -5,13 +5,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from skal.data.rows import Rows
+from skal.data.containers import Rows
 
 
 def check_aligned(values: Any, X: Rows, name: str, X_name: str = "X") -> None:
-    """Refuse a column for all of X that has X's index in another order."""
-    own, other = index_of(values), index_of(X)
-    if own is not None and other is not None and is_reordered(own, other):
+    """Refuse a column for all of X, or one of several, with X's index in another order."""
+    if (index := index_of(X)) is None:
+        return
+    if isinstance(values, dict) or (isinstance(values, list) and len(values) != len(index)):
+        for part in values.values() if isinstance(values, dict) else values:
+            check_aligned(part, X, name, X_name)
+    elif (own := index_of(values)) is not None and _permutes(own, index):
         raise ValueError(
             f"{name} has the index of {X_name} in another order, and skal matches rows by "
             f"position. To match by index, pass {name}.loc[{X_name}.index]; by position, "
@@ -55,6 +59,10 @@ def index_of(values: Any) -> pd.Index | None:
 
 def is_reordered(own: pd.Index, other: pd.Index) -> bool:
     """Tell whether `own` permutes `other`. A default index only counts positions."""
-    if len(own) != len(other) or own.equals(other) or own.equals(pd.RangeIndex(len(own))):
+    return not own.equals(pd.RangeIndex(len(own))) and _permutes(own, other)
+
+
+def _permutes(own: pd.Index, other: pd.Index) -> bool:
+    if len(own) != len(other) or own.equals(other):
         return False
     return bool(own.isin(other).all() and other.isin(own).all())

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 import psutil
-from scipy import sparse
 from sklearn.utils import gen_batches
 from sklearn.utils.parallel import Parallel, delayed
 
-from skal.data.rows import Rows, count_rows, take_rows
+from skal.data.containers import Rows, container, count_rows, take_rows
 from skal.data.threads import one_thread
 
 _BLOCK_CELLS = 2**22
@@ -21,9 +20,7 @@ _CACHED_CELLS, _MIN_CACHED_ROWS = 2**19, 256
 
 def row_blocks(X: Rows, n_rows: int | None = None) -> list[slice]:
     """Cut X, or `n_rows` rows like its own, into slices small enough to copy."""
-    is_dense = hasattr(X, "shape") and not sparse.issparse(X)
-    width = max(1, math.prod(X.shape[1:])) if is_dense else getattr(X, "row_cells", 1)
-    size = min(_MAX_BLOCK_ROWS, max(1, _BLOCK_CELLS // width))
+    size = min(_MAX_BLOCK_ROWS, max(1, _BLOCK_CELLS // container(X).row_cells))
     return list(gen_batches(n_rows or count_rows(X), size))
 
 

@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
 from skal.data.blocks import cached_blocks
-from skal.data.rows import as_dense, spread_rows
+from skal.data.containers import as_dense, spread_rows
 
 _PROBED_ROWS = 9
 #: Points count as far from the origin at this many times their own spread.

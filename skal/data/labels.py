@@ -1,121 +1,122 @@
-"""Read class labels in any of the forms that users hold them in."""
+"""The labels bought so far, as a value that never changes."""
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+import reprlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
 
-import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
-from sklearn.utils import assert_all_finite, column_or_1d
 
-from skal.data.alignment import check_aligned
-from skal.data.rows import Rows, count_rows, on_host
+from skal.data.dataset import Dataset
+from skal.data.subgroups import Cells, Subgroups
+from skal.data.target import as_labels, class_codes, distinct, read_labels
 
 
-def read_labels(y: Any, X: Rows, name: str = "y") -> tuple[np.ndarray, np.ndarray]:
-    """Return a mask of the rows of X that have a label in `y`, and those labels."""
-    if y is None:
-        raise ValueError(
-            f"This requires {name} to be passed, but the target {name} is None."
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """Rows and their labels in order of purchase, and the classes known so far."""
+
+    rows: np.ndarray
+    values: np.ndarray
+    classes: np.ndarray
+    #: Whether `classes` are the only labels that are accepted.
+    is_closed: bool = False
+
+    @classmethod
+    def empty(cls, declared: Any = None) -> Self:
+        """Return a set without labels, closed to all but the declared classes, if any."""
+        listed = [] if declared is None else declared
+        present, classes = read_labels(listed, listed, "classes")
+        if not present.all():
+            raise ValueError("classes must not hold a missing or blank value.")
+        return cls(
+            np.empty(0, np.intp), classes[:0], distinct(classes), declared is not None
         )
-    check_aligned(y, X, name)
-    column = as_column(y)
-    if column.ndim != 1 and column.shape[1:] != (1,):
-        raise ValueError(
-            f"{name} should be a 1d array with one label a row; got shape {column.shape}. "
-            "Multi-label and multi-output targets are not supported."
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def codes(self) -> np.ndarray:
+        """The labels as positions in `classes`."""
+        return class_codes(self.classes, self.values)
+
+    @cached_property
+    def by_row(self) -> Self:
+        """The same labels in the order of the pool."""
+        order = np.argsort(self.rows)
+        return replace(self, rows=self.rows[order], values=self.values[order])
+
+    @cached_property
+    def version(self) -> tuple[Any, ...]:
+        """Equal for two sets that hold the same labels, in whatever order."""
+        return (
+            self.by_row.rows.tobytes(),
+            self.by_row.codes.tobytes(),
+            *self.classes.tolist(),
         )
-    if len(column) != (n_rows := count_rows(X)):
-        raise ValueError(
-            f"Found inconsistent numbers of samples: {name} has {len(column)} labels "
-            f"for {n_rows} rows."
-        )
-    if column.ndim == 2:
-        column = column_or_1d(column, warn=True)
-    present = ~find_gaps(column)
-    return present, as_labels(column if present.all() else column[present], name)
 
+    def take(self, places: np.ndarray) -> Self:
+        """Return some of the labels, with all of the classes."""
+        return replace(self, rows=self.rows[places], values=self.values[places])
 
-def read_complete_labels(y: Any, X: Rows, name: str = "y") -> np.ndarray:
-    """Return the labels of a `y` that must have no gaps."""
-    present, labels = read_labels(y, X, name)
-    if not present.all():
-        raise ValueError(
-            f"{name} has gaps (missing or blank) in {(~present).sum()} rows; every row "
-            "needs a label."
-        )
-    return labels
+    def on(self, pool: Dataset) -> Dataset:
+        """Return the labelled rows of the pool, in its order."""
+        return replace(pool.take(self.by_row.rows), y=self.by_row.values)
 
+    def count(self, subgroups: Subgroups) -> np.ndarray:
+        """Return the number of labels in each class × subgroup cell."""
+        cells = Cells(self.classes, subgroups.names)
+        return cells.count(self.values, subgroups.codes[self.rows])
 
-def as_column(y: Any) -> np.ndarray:
-    """Return `y` as an array in which gaps have not changed the type of the labels."""
-    if isinstance(y, list | tuple):
-        return np.asarray(y, dtype=object)
-    if np.ma.isMaskedArray(y):
-        return np.asarray(y.tolist(), dtype=object)
-    if nw.dependencies.is_into_series(y):
-        series = nw.from_native(y, series_only=True)
-        if series.null_count():
-            return np.asarray(series.to_list(), dtype=object)
-    return np.asarray(on_host(y))
+    def accepts(self, label: Any) -> bool:
+        """Tell whether `label` is a known class or can become one."""
+        if not pd.api.types.is_scalar(label) or pd.isna(label):
+            return False
+        known = self.classes.tolist()
+        if self.is_closed or label in known:
+            return label in known
+        try:
+            return bool(read_labels(pair := [*known[:1], label], pair)[0][-1])
+        except ValueError:
+            return False
 
-
-def find_gaps(column: np.ndarray) -> np.ndarray:
-    """Return a mask of the entries that are None, NaN, NA or blank text."""
-    if column.dtype.kind not in "OU":
-        return pd.isna(column)
-    if pd.api.types.infer_dtype(column) != "string":  # its entries may have no hash
-        return pd.isna(column) | np.fromiter(map(_is_blank, column), bool, len(column))
-    codes, found = pd.factorize(column)  # gives -1 for what is missing
-    return np.array([*map(_is_blank, found), True])[codes]
-
-
-def _is_blank(value: Any) -> bool:
-    return isinstance(value, str) and not value.strip()
-
-
-def as_labels(values: np.ndarray, name: str = "y") -> np.ndarray:
-    """Return complete labels in their natural dtype, or say why they are no classes."""
-    if values.dtype == object and pd.api.types.infer_dtype(values) != "string":
-        if not all(pd.api.types.is_scalar(value) for value in values):
+    def with_classes(self, labels: np.ndarray) -> Self:
+        """Make the classes among `labels` known, without buying any."""
+        found, known = distinct(labels), set(self.classes.tolist())
+        new = found[[label not in known for label in found.tolist()]]
+        if refused := [label for label in new.tolist() if not self.accepts(label)]:
             raise ValueError(
-                f"{name} must hold one label a row. Multi-label targets are not supported."
+                f"The labels {reprlib.repr(refused)} do not belong with the classes "
+                f"{self.classes.tolist()}."
             )
-        if any(isinstance(value, str) for value in values):
-            raise ValueError(f"{name} mixes text with other types of label.")
-        values = np.array(values.tolist())
-        if values.dtype == object:
-            raise ValueError(
-                f"Unknown label type: {name} must hold numbers, booleans or strings."
-            )
-    if values.dtype.kind == "f":
-        assert_all_finite(values, input_name=name)
-        if (values % 1).any():
-            raise ValueError(
-                f"Unknown label type: continuous. {name} must hold class labels, not "
-                "the values of a regression target."
-            )
-    return values
+        if not known:
+            return replace(self, classes=found)
+        return replace(self, classes=np.union1d(self.classes, new)) if len(new) else self
 
+    def with_rows(self, rows: np.ndarray, labels: np.ndarray) -> Self:
+        """Add the labels of rows that have none yet."""
+        if not len(rows):
+            return self
+        classes = self.with_classes(labels).classes
+        values = np.concatenate([self.values, labels]) if len(self) else labels
+        rows = np.concatenate([self.rows, rows])
+        return replace(
+            self, rows=rows, values=values.astype(classes.dtype), classes=classes
+        )
 
-def distinct(labels: np.ndarray) -> np.ndarray:
-    """Return the sorted classes among `labels`; quick for Python strings too."""
-    return np.unique(pd.unique(labels) if labels.dtype == object else labels)
-
-
-def class_codes(classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Return labels as positions in the sorted `classes`; quick for Python strings too."""
-    if labels.dtype != object:
-        return np.searchsorted(classes, labels)
-    codes, found = pd.factorize(labels)
-    return np.searchsorted(classes, found)[codes]
-
-
-@contextmanager
-def ignoring_class_count_warning() -> Iterator[None]:
-    """Silence scikit-learn's doubt that a few labels of many classes are classes."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The number of unique classes is greater")
-        yield
+    def with_answers(self, answers: dict[int, Any]) -> tuple[Self, dict[int, Any]]:
+        """Add the answers that are labels; also return the others, by row."""
+        grown, known, refused = self, self.classes.tolist(), {}
+        for row, answer in answers.items():
+            if isinstance(answer, str | int | float) and answer in known:
+                continue
+            if grown.accepts(answer):
+                grown = grown.with_classes(as_labels(np.array([answer], dtype=object)))
+                known = grown.classes.tolist()
+            else:
+                refused[row] = answer
+        kept = {row: answer for row, answer in answers.items() if row not in refused}
+        labels = as_labels(np.array(list(kept.values()), dtype=object))
+        return grown.with_rows(np.array(list(kept), dtype=np.intp), labels), refused

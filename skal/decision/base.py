@@ -13,10 +13,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skal._sklearn import HasMethods, Interval, StrOptions
 from skal.data import Estimator, Rows, as_rows
-from skal.data.rows import is_lazy
-from skal.decision.balancing import BALANCES, Balancing
+from skal.data.containers import Dict, Lazy, container
 from skal.decision.decision import Decision
 from skal.decision.export import to_sklearn
+from skal.decision.final_fit import BALANCES, FinalFit
 from skal.models.defaults import default_estimator
 from skal.objectives import OBJECTIVES, Objective
 
@@ -28,6 +28,8 @@ SHARED_CONSTRAINTS = {
     "pool_steps": [Interval(Integral, 0, None, closed="left"), StrOptions({"auto"})],
     "random_state": ["random_state"],
 }
+#: What their `fit` asks for under metadata routing.
+METADATA = dict.fromkeys(["subgroups", "groups", "sample_weight"], True)
 _SCORE_METHODS = ("predict_proba", "decision_function")
 
 
@@ -35,7 +37,7 @@ def _is_tuned(self: "DecisionClassifier") -> bool:
     if hasattr(self, "estimator_"):
         return self.decision_.shift is not None
     has_scores = any(hasattr(self._template(), name) for name in _SCORE_METHODS)
-    return has_scores and self._balancing().is_tuned
+    return has_scores and self._final_fit().is_tuned
 
 
 def _estimator_has(method: str) -> Any:
@@ -72,7 +74,7 @@ class DecisionClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     def predict_proba(self, X: Rows) -> np.ndarray:
         """Return the probabilities behind `predict`.
 
-        Balancing shifts them towards rare classes; see `predict_calibrated_proba`.
+        FinalFit shifts them towards rare classes; see `predict_calibrated_proba`.
 
         Parameters
         ----------
@@ -152,7 +154,7 @@ class DecisionClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     def _aligned(self, scores: np.ndarray, fill: float = 0) -> np.ndarray:
         return self.decision_.model.align(scores, self.classes_, fill)
 
-    def _balancing(self) -> Balancing:
+    def _final_fit(self) -> FinalFit:
         raise NotImplementedError
 
     def _template(self, X: Rows = None) -> Estimator:
@@ -165,7 +167,7 @@ class DecisionClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         self._check_columns(X, reset=True)
 
     def _check_columns(self, X: Rows, *, reset: bool) -> None:
-        if not isinstance(X, dict) and not is_lazy(X):
+        if not isinstance(container(X), Dict | Lazy):
             validate_data(self, X, skip_check_array=True, reset=reset)
 
     def _set_decision(self, decision: Decision) -> None:

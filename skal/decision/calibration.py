@@ -1,6 +1,6 @@
 """Turn a model's scores into calibrated probabilities."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -38,7 +38,7 @@ class Calibration:
         is_proba: bool,
         is_proxy: bool = False,
     ) -> Self:
-        """Fit out-of-sample scores, or a proxy model's, to one-hot or soft targets."""
+        """Fit out-of-sample scores, or a proxy model's, to targets; see `fit_blend`."""
         # A forest's zero means less than one vote, not an impossible class.
         floor = max(scores[scores > 0].min() / 2, _MIN_FLOOR) if is_proba else None
         raw = cls(floor, 1.0, np.zeros(scores.shape[1]))
@@ -47,6 +47,10 @@ class Calibration:
             [raw.logits(scores)], targets, subgroups, 1, is_proxy=is_proxy
         )
         return cls(floor, max(slopes[0], _MIN_SLOPE), bias[0])
+
+    def shifted(self, bias: np.ndarray) -> Self:
+        """Return this calibration with more added to each class's logit."""
+        return replace(self, bias=self.bias + bias)
 
     def logits(self, scores: np.ndarray) -> np.ndarray:
         """Return calibrated log-probabilities, up to a constant in each row."""
@@ -72,7 +76,8 @@ def fit_blend(
 
         −Σ targets · log softmax(z) + ½ ‖slopes − (1, 0, …)‖² + ½ penalty · ‖bias‖²
 
-    for slopes of at least 0. So with few rows, the first logits stay as they are.
+    for slopes of at least 0. So with few rows, the first logits stay as they are. A row's
+    targets, one-hot or soft, sum to its weight.
     """
     n_slopes, (n_rows, n_classes) = len(logits), targets.shape
     # With a row a class, sums over the classes run along memory.
@@ -80,6 +85,7 @@ def fit_blend(
     sources = np.stack([by_column(source, rows) for source in logits])
     sources -= sources.mean(axis=1, keepdims=True)
     targets = by_column(targets, rows)
+    weights = targets.sum(axis=0)
     members = sparse.csr_array((np.ones(n_rows), (subgroups, rows)), (n_subgroups, n_rows))
 
     def by_parameter(of_slopes: Any, of_biases: float) -> np.ndarray:
@@ -103,8 +109,8 @@ def fit_blend(
         z -= z.max(axis=0)
         odds = np.exp(z)
         total = odds.sum(axis=0)
-        log_loss = np.log(total).sum() - np.vdot(targets, z)
-        residual = odds / total - targets
+        log_loss = np.log(total) @ weights - np.vdot(targets, z)
+        residual = odds * (weights / total) - targets
         gradient = np.append(np.tensordot(sources, residual), members @ residual.T)
         shift = step * unit
         return log_loss + penalty @ shift**2 / 2, (gradient + penalty * shift) * unit

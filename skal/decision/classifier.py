@@ -1,21 +1,21 @@
 """TunedDecisionClassifier: the decision alone, on labels that are there already."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from skal._sklearn import HasMethods, check_parameters
 from skal.data import (
+    Dataset,
     Estimator,
     Labels,
     Rows,
-    as_rows,
     draw_seed,
     read_labels,
-    read_subgroups,
 )
-from skal.decision.balancing import Balancing
-from skal.decision.base import SHARED_CONSTRAINTS, DecisionClassifier
+from skal.decision.base import METADATA, SHARED_CONSTRAINTS, DecisionClassifier
+from skal.decision.final_fit import FinalFit
 from skal.models import adapt
 from skal.models.checks import check_model
 
@@ -79,7 +79,7 @@ class TunedDecisionClassifier(DecisionClassifier):
     500
     """
 
-    __metadata_request__fit = {"subgroups": True}
+    __metadata_request__fit = METADATA
 
     _parameter_constraints = {
         **SHARED_CONSTRAINTS,
@@ -106,7 +106,15 @@ class TunedDecisionClassifier(DecisionClassifier):
         self.pool_steps = pool_steps
         self.random_state = random_state
 
-    def fit(self, X: Rows, y: Any, *, subgroups: Any = None) -> Self:
+    def fit(
+        self,
+        X: Rows,
+        y: Any,
+        *,
+        subgroups: Any = None,
+        groups: Any = None,
+        sample_weight: Any = None,
+    ) -> Self:
         """Fit on the labelled rows, and tune the decision on all.
 
         Parameters
@@ -117,6 +125,8 @@ class TunedDecisionClassifier(DecisionClassifier):
             Their labels, with gaps (None, NaN, NA or blank text) for the unlabelled pool.
         subgroups : array-like, str or list of str, default=None
             As for `ActiveLearner.fit`.
+        groups, sample_weight : array-like of shape (n_rows,), default=None
+            As for `ActiveLearner.fit`.
 
         Returns
         -------
@@ -124,24 +134,25 @@ class TunedDecisionClassifier(DecisionClassifier):
             The fitted classifier.
         """
         check_parameters(self)
-        X, balancing = as_rows(X), self._balancing()
-        found = read_subgroups(subgroups, X)
-        present, values = read_labels(y, X)
-        model = adapt(self._template(X), draw_seed(self.random_state))
+        data, final_fit = (
+            Dataset.read(X, subgroups, groups, sample_weight),
+            self._final_fit(),
+        )
+        present, values = read_labels(y, data.X)
+        model = adapt(self._template(data.X), draw_seed(self.random_state))
         check_model(model)
-        balancing.check(model, found)
+        final_fit.check(model, data.subgroups)
         labels = Labels.empty().with_rows(np.flatnonzero(present), values)
         labels = labels.with_classes(model.classes) if model.is_fitted else labels
         if len(labels.classes) < 2:
             raise ValueError("y has only one class or none, and a classifier needs two.")
-        balancing.check_classes(labels.classes)
+        final_fit.check_classes(labels.classes)
 
-        self._start_fit(X)
-        pool = model.fit_on_pool(X, self.pool_steps)
-        model = model.fresh(model.seed, labels.classes)
-        self._set_decision(balancing.fit_on_pool(model, pool, found, labels))
+        self._start_fit(data.X)
+        pool = replace(data, X=model.prepare_pool(data.X, self.pool_steps))
+        self._set_decision(final_fit.fit(model, pool, labels))
         self.classes_ = labels.classes
         return self
 
-    def _balancing(self) -> Balancing:
-        return Balancing(self.balance, self.objective, self.sampler, self.infer_subgroups)
+    def _final_fit(self) -> FinalFit:
+        return FinalFit(self.balance, self.objective, self.sampler, self.infer_subgroups)

@@ -1,33 +1,25 @@
-"""Estimate the class probabilities of a survey's rows from a few labels that were chosen.
+"""Estimate the class probabilities of the pool from a few labels that were chosen.
 
 Chosen labels are not a random sample, so their counts and the recall measured on them
 are biased. Choosing by x leaves p(y | x) intact, so that is estimated, and then summed
 over the pool.
 """
 
-import warnings
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.special import log_softmax, softmax
-from sklearn.ensemble import RandomForestClassifier
 
-from skal.data import draw_seed
+from skal.data import Dataset
 from skal.data.distances import WIDE_COLUMNS
-from skal.data.rows import as_dense
 from skal.decision.calibration import Calibration, fit_blend, match_totals
+from skal.decision.evidence import Evidence, design_effect
 from skal.decision.held_out import HeldOut
-from skal.decision.spreading import spread_logits
-from skal.decision.survey import Survey
+from skal.decision.second_opinions import forest_logits, neighbor_logits
+from skal.decision.survey import Survey, survey_pool
 from skal.models import ClassifierAdapter
+from skal.objectives import Objective
 
-_N_TREES = 32
-# These bound the work of one tree, whatever the budget.
-_MAX_TREE_ROWS, _MAX_TREE_CELLS, _MAX_SPLIT_COLUMNS = 4000, 50_000, 24
-#: Among many classes a tree peels off one row at a time, which is slow and noisy.
-_CLASSES_PER_LEAF_ROW = 30
-#: A third of one tree's vote, so that no class is ruled out.
-_VOTE_FLOOR = 0.01
 #: The log-likelihood that a second opinion must add to know more: odds of twenty to one.
 _CLEAR_GAIN = 3.0
 #: Models that miss a third of the labels are noisier than the final one, so a blend fitted
@@ -35,23 +27,34 @@ _CLEAR_GAIN = 3.0
 _SHARPENING = 1.15
 
 
-class Estimate(NamedTuple):
-    """Class probabilities, and which second opinions clearly improve on the model."""
+@dataclass(frozen=True)
+class Estimate:
+    """What is known of the population, and a model's scores on a survey of it."""
 
-    proba: np.ndarray
-    forest_knows_more: bool
-    neighbors_know_more: bool
+    model: ClassifierAdapter
+    #: Takes its scores to probabilities at the population's class rates.
+    calibration: Calibration
+    held: HeldOut
+    survey: Survey
+    evidence: Evidence
+    #: The log-likelihood that each second opinion adds on the held-out labels.
+    gains: dict[str, float] = field(default_factory=dict)
 
 
-def estimate_pool_proba(
-    model: ClassifierAdapter,
-    calibration: Calibration,
-    survey: Survey,
-    held: HeldOut,
-    rng: np.random.Generator,
-    *,
-    may_spread: bool,
-    may_sharpen: bool,
+def count_holdout(
+    model: ClassifierAdapter, held: HeldOut, class_weights: np.ndarray
+) -> Estimate:
+    """Take a random sample's labels as they are; a row of each class stands for so many."""
+    calibration = _calibrate(model, held)
+    survey = Survey(held.data, class_weights[held.data.y], held.scores, held.folds)
+    evidence = _evidence(model, held, survey, calibration, held.one_hot, n_calibrated=None)
+    return Estimate(
+        model, calibration.shifted(np.log(class_weights)), held, survey, evidence
+    )
+
+
+def estimate_pool(
+    model: ClassifierAdapter, held: HeldOut, pool: Dataset, objective: Objective
 ) -> Estimate:
     """Blend the model's logits with second opinions, and with a bias for each group.
 
@@ -59,20 +62,66 @@ def estimate_pool_proba(
     not, each row's neighbours are asked. Both are out of sample on the labelled rows, so
     the labels decide how much they count.
     """
-    blend = _Blend(calibration.logits(survey.scores), survey.subgroups, held)
-    features = None if model.is_costly else model.embed_if_numeric(survey.X)
-    by_forest = by_neighbors = False
+    rng, calibration = np.random.default_rng(model.seed), _calibrate(model, held)
+    survey = survey_pool(model, calibration, pool, held, rng)
+    logits = calibration.logits(survey.scores)
+    blend, gains = _Blend(logits, survey.data.subgroups.codes, held), {}
+    features = None if model.is_costly else model.embed_if_numeric(survey.data.X)
     if is_table := features is not None and features.shape[1] <= WIDE_COLUMNS:
-        by_forest = blend.add(
-            _forest_logits(features, held.codes, len(held.classes), draw_seed(rng))
-        )
-    if features is not None and may_spread and survey.is_mostly_unlabeled and not by_forest:
-        by_neighbors = blend.add(spread_logits(features, survey, calibration, held, rng))
-    # Smoothing evens out the folds' noise, a frozen model has none, and on embeddings
-    # the correction harms the worst group.
-    is_flat = may_sharpen and is_table and not (model.is_frozen or by_neighbors)
+        gains["forest"] = blend.add(forest_logits(features, survey, held, rng))
+    # A row's neighbours share its subgroup, so they outvote a class that is rare in it.
+    by_subgroup = len(held.label_counts) > 1 and objective.reads_subgroups
+    if (
+        features is not None
+        and not by_subgroup
+        and len(survey.data) > 2 * len(held)
+        and gains.get("forest", 0) <= _CLEAR_GAIN
+    ):
+        source = neighbor_logits(model, features, survey, calibration, held, rng)
+        gains["neighbors"] = blend.add(source)
+    by_neighbors = gains.get("neighbors", 0) > _CLEAR_GAIN
+    is_flat = not objective.has_floor and is_table and not (model.is_frozen or by_neighbors)
     proba = softmax(blend.sharpened() if is_flat else blend.logits, axis=1)
-    return Estimate(proba, by_forest, by_neighbors)
+
+    evidence = _evidence(model, held, survey, calibration, proba, n_calibrated=len(held))
+    # The calibrated probabilities get the class rates of this better estimate.
+    bias = match_totals(logits, evidence.weights, evidence.support.sum(axis=0))
+    return Estimate(model, calibration.shifted(bias), held, survey, evidence, gains)
+
+
+def _calibrate(model: ClassifierAdapter, held: HeldOut) -> Calibration:
+    return Calibration.fit(
+        held.scores, held.targets, is_proba=model.has_proba, is_proxy=held.is_proxy
+    )
+
+
+def _evidence(
+    model: ClassifierAdapter,
+    held: HeldOut,
+    survey: Survey,
+    calibration: Calibration,
+    proba: np.ndarray,
+    n_calibrated: int | None,
+) -> Evidence:
+    weights = survey.sizes * survey.data.row_weights
+    unit = weights.sum() / survey.sizes.sum()
+    inflation = 1.0
+    if held.data.groups is not None or held.data.weights is not None:
+        fitted = softmax(calibration.logits(held.scores), axis=1)
+        # Where labels are counted, their weights are in the effective sample size already.
+        data = held.data if n_calibrated else replace(held.data, weights=None)
+        inflation = design_effect(held.one_hot - fitted, data)
+    return Evidence(
+        proba,
+        weights / unit,
+        survey.data.subgroups.codes,
+        held.label_counts,
+        model.classes,
+        model.known_classes,
+        n_calibrated,
+        unit,
+        inflation,
+    )
 
 
 class _Blend:
@@ -84,46 +133,25 @@ class _Blend:
         self.likelihood = -np.inf
         self.add(logits)
 
-    def add(self, source: np.ndarray) -> bool:
-        """Fit again with one more source, and tell whether that gained clearly."""
-        held, labeled = self.held, slice(len(self.held.codes))
+    def add(self, source: np.ndarray) -> float:
+        """Fit again with one more source, and return the gain in log-likelihood."""
+        held, labeled = self.held, slice(len(self.held))
         self.sources.append(source)
         slopes, bias = fit_blend(
             [source[labeled] for source in self.sources],
-            held.one_hot,
-            held.subgroups,
+            held.targets,
+            held.data.subgroups.codes,
             len(held.label_counts),
             is_proxy=held.is_proxy,
         )
         self.logits = np.tensordot(slopes, self.sources, axes=1) + bias[self.subgroups]
         before = self.likelihood
-        self.likelihood = np.vdot(log_softmax(self.logits[labeled], axis=1), held.one_hot)
-        return bool(self.likelihood - before > _CLEAR_GAIN)
+        self.likelihood = np.vdot(log_softmax(self.logits[labeled], axis=1), held.targets)
+        return float(self.likelihood - before)
 
     def sharpened(self) -> np.ndarray:
         """Return steeper logits, that give each class as much of the labels as before."""
-        labeled = self.logits[: len(self.held.codes)]
+        labeled = self.logits[: len(self.held)]
         totals = softmax(labeled, axis=1).sum(axis=0)
         bias = match_totals(_SHARPENING * labeled, np.ones(len(labeled)), totals)
         return _SHARPENING * self.logits + bias
-
-
-def _forest_logits(
-    features: Any, codes: np.ndarray, n_classes: int, seed: int
-) -> np.ndarray:
-    """Return the log of a forest's votes; out of bag on the first, labelled rows."""
-    X, n_labels = np.clip(as_dense(features), -1e38, 1e38).astype(np.float32), len(codes)
-    forest = RandomForestClassifier(
-        _N_TREES,
-        min_samples_leaf=1 + n_classes // _CLASSES_PER_LEAF_ROW,
-        max_features=min(max(1, X.shape[1] // 3), _MAX_SPLIT_COLUMNS),
-        max_samples=min(n_labels, _MAX_TREE_ROWS, _MAX_TREE_CELLS // n_classes + 1),
-        oob_score=True,
-        random_state=seed,
-    )
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # of few rows
-        votes = forest.fit(X[:n_labels], codes).predict_proba(X)
-    votes[:n_labels] = forest.oob_decision_function_
-    shares = np.full((len(X), n_classes), _VOTE_FLOOR)
-    shares[:, forest.classes_] += votes
-    return np.log(shares)

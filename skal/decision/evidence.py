@@ -5,9 +5,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.special import betaincinv, logit
 
-from skal.data import sum_by
+from skal.data import Dataset, sum_by
 
 # The calibration's error is a curve over the logit of a class's probability: a shift for
 # all rows and for each subgroup, a tilt, and a bump at each knot. These are the standard
@@ -33,6 +34,10 @@ class Evidence:
     known_classes: np.ndarray
     #: The first so many rows calibrated the probabilities; None if all are real labels.
     n_calibrated: int | None = None
+    #: The `sample_weight` of an average row, which `weights` count as 1.
+    unit: float = 1.0
+    #: How many labels tell as much as one, where they come in groups or have weights.
+    design_effect: float = 1.0
     _errors: dict[int, np.ndarray] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
@@ -61,9 +66,8 @@ class Evidence:
         if label not in self._errors:
             p, labeled = self.proba[:, label], slice(self.n_calibrated)
             basis, variance = self._basis(p), (p * (1 - p))[:, None]
-            precision = (
-                np.eye(basis.shape[1]) + basis[labeled].T @ (variance * basis)[labeled]
-            )
+            information = basis[labeled].T @ (variance * basis)[labeled]
+            precision = np.eye(basis.shape[1]) + information / self.design_effect
             whitened = basis @ np.linalg.inv(np.linalg.cholesky(precision)).T
             self._errors = {label: self.weights[:, None] * variance * whitened}
         return self._errors[label]
@@ -145,7 +149,7 @@ class Outcome:
                 if is_recall
                 else summed(weights**2)
             )
-            n = total**2 / (squares + _TINY)
+            n = total**2 / (squares + _TINY) / evidence.design_effect
         else:
             errors = evidence.calibration_errors(label)
             shifts = summed(errors)
@@ -153,11 +157,23 @@ class Outcome:
                 shifts = shifts - rate * of_class(evidence.by_subgroup(errors))
             variance = np.square(shifts / total).sum(axis=-1, keepdims=True)
             spread = rate * (1 - rate) + _TINY
-            n_labels = of_class(self.label_counts[:, [label]])
+            n_labels = of_class(self.label_counts[:, [label]]) / evidence.design_effect
             # No rate is surer than its class's labels allow.
             n = 1 / (variance / spread + 1 / total + 1 / (n_labels + 1))
         n, rate = n[..., 0], rate[..., 0]
         return betaincinv(n * rate + 0.5, n * (1 - rate) + 0.5, quantile)
+
+
+def design_effect(residuals: np.ndarray, labeled: Dataset) -> float:
+    """Return how much groups and weights raise the variance of a mean of the residuals.
+
+    That is Kish's design effect, from the variance of the sums within each group.
+    """
+    sums = residuals * labeled.relative_weights[:, None]
+    independent = np.vdot(sums, residuals)
+    if labeled.groups is not None:
+        sums = sum_by(pd.factorize(labeled.groups)[0], sums)
+    return max(1.0, float(np.vdot(sums, sums) / (independent + _TINY)))
 
 
 def pick(values: np.ndarray, rows: np.ndarray, classes: Any) -> np.ndarray:

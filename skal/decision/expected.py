@@ -17,12 +17,14 @@ def expected_table(outcome: Outcome, subgroup_names: list[Any]) -> pd.DataFrame:
     """Return size, recall and precision with intervals, a row for each group."""
     tables = []
     for label, name in enumerate(outcome.classes.tolist()):
-        size = outcome.support[:, label]
+        size, unit = outcome.support[:, label], outcome.evidence.unit
         table: dict[str, Any] = {
             "class": [name] * len(size),
             "subgroup": subgroup_names,
             "n_labels": outcome.label_counts[:, label].astype(int),
-            **_with_bounds("size", size, _size_bounds(outcome.evidence, label)),
+            **_with_bounds(
+                "size", unit * size, unit * _size_bounds(outcome.evidence, label)
+            ),
         }
         for rate, total in ("recall", size), ("precision", outcome.predicted[:, label]):
             bounds = outcome.bound(rate, label, _QUANTILES[:, None], pooled=False)
@@ -52,6 +54,7 @@ def _size_bounds(evidence: Evidence, label: int) -> np.ndarray:
     """Return log-normal bounds, from the calibration's error and that of counting."""
     size, own = evidence.support[:, label].clip(min=1e-12), evidence.mass[:, [label]]
     counted = own * evidence.weights[:, None] if evidence.n_calibrated is None else own
+    counted = counted * evidence.design_effect
     errors = evidence.by_subgroup(evidence.calibration_errors(label))
     spread = (
         np.sqrt(np.square(errors).sum(axis=1) + evidence.by_subgroup(counted)[:, 0]) / size

@@ -1,4 +1,4 @@
-"""Out-of-sample scores for labelled rows, with none of them set aside for good."""
+"""Labelled rows with scores from a model that did not train on them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -6,99 +6,110 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
-from skal.data import Labels, Rows, Subgroups, TrainingSet, sum_by
-from skal.data.splits import deal_folds
-from skal.models import ClassifierAdapter
+from skal.data import Cells, Dataset, Labels, Rows
+from skal.data.folds import NO_FOLD, deal_folds
+from skal.models import ClassifierAdapter, CrossFit, RefitError, cross_fit, refitting
 
-#: Fits a fresh model on some rows, with or without weights; or raises a `TuningError`.
-Refit = Callable[[TrainingSet, np.ndarray | None], ClassifierAdapter]
-
-
-class TuningError(ValueError):
-    """The model fits the labels, but fails on a fold, on the pool or on pseudo-labels."""
+#: Fits a fresh model, as the final one was fitted.
+Refit = Callable[[Dataset], ClassifierAdapter]
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """Labelled rows, with scores from a model that did not train on them."""
+    """The labels from which a decision is made."""
 
+    #: Their positions in the pool, or in a holdout.
     rows: np.ndarray
-    #: Their labels, as positions among the model's classes.
-    codes: np.ndarray
-    classes: np.ndarray
-    subgroups: np.ndarray
+    #: Those rows without X; `y` has positions among the model's classes.
+    data: Dataset
     scores: np.ndarray
     #: The labels in each subgroup × class cell, those that were not scored included.
     label_counts: np.ndarray
-    #: Whether that was a single other model, whose quirks the final one need not share.
+    #: Each row's fold, and the models that scored the folds.
+    folds: np.ndarray
+    fits: CrossFit[ClassifierAdapter] = field(default_factory=lambda: CrossFit({}))
+    #: Whether a single other model gave the scores, whose quirks the final one may lack.
     is_proxy: bool = False
-    #: Each row's fold, and the model that was fitted without it.
-    folds: np.ndarray = field(default_factory=lambda: np.empty(0, np.intp))
-    fold_models: dict[int, ClassifierAdapter] = field(default_factory=dict)
 
     @classmethod
-    def score(cls, model: ClassifierAdapter, data: TrainingSet, n_subgroups: int) -> Self:
-        """Score the rows whose class the model knows; `rows` are positions in `data`."""
-        if not len(rows := np.flatnonzero(np.isin(data.y, model.classes))):
-            raise ValueError(
+    def score(cls, model: ClassifierAdapter, holdout: Dataset) -> Self:
+        """Score rows that the model did not train on."""
+        held = cls._unscored(model, holdout, np.full(len(holdout), NO_FOLD))
+        with refitting():
+            return replace(held, scores=model.scores_of(holdout.X, held.rows))
+
+    @classmethod
+    def cross_fitted(
+        cls,
+        model: ClassifierAdapter,
+        refit: Refit,
+        pool: Dataset,
+        labels: Labels,
+        n_folds: int,
+    ) -> Self:
+        """Score the labelled rows as `model` would if it had not trained on them.
+
+        A class's only row keeps its training score. A costly model is fitted for one fold
+        only, unless the other folds' groups have rows in the pool that need their own.
+        """
+        data = labels.on(pool)
+        folds = deal_folds(data, n_folds, np.random.default_rng(model.seed))
+        is_proxy = model.is_costly and pool.groups is None and folds.max() != NO_FOLD
+        fits = cross_fit(refit, data, folds, only=[0] if is_proxy else None)
+        held = cls._unscored(model, data, folds)
+        if is_proxy:
+            held = held._take(np.flatnonzero(held.folds == 0))
+        held = replace(held, fits=fits, is_proxy=is_proxy)
+        scores = held.score_rows(model, data.X, held.rows, held.folds)
+        return replace(held, rows=labels.by_row.rows[held.rows], scores=scores)
+
+    @classmethod
+    def _unscored(cls, model: ClassifierAdapter, data: Dataset, folds: np.ndarray) -> Self:
+        """Keep the rows whose class the model knows."""
+        rows = np.flatnonzero(np.isin(data.y, model.classes))
+        if not len(rows):
+            raise RefitError(
                 f"No label is among the model's classes {model.classes.tolist()}, so its "
                 "decision cannot be tuned."
             )
-        codes = np.searchsorted(model.classes, data.y[rows])
-        subgroups = data.subgroups[rows]
-        counts = sum_by(subgroups, np.eye(len(model.classes))[codes], n_subgroups)
-        return cls(
-            rows, codes, model.classes, subgroups, model.scores_of(data.X, rows), counts
-        )
+        data = replace(data, X=None).take(rows)
+        cells = Cells(model.classes, data.subgroups.names)
+        counts = cells.count(data.y, data.subgroups.codes).T.astype(float)
+        data = replace(data, y=np.searchsorted(model.classes, data.y))
+        return cls(rows, data, np.empty(0), counts, folds[rows])
 
-    def aligned_scores(
-        self, model: ClassifierAdapter, X: Rows, rows: np.ndarray | None = None
-    ) -> np.ndarray:
-        """Return the scores of a fold's model, whose sampler may have dropped a class."""
-        scores = model.scores_of(X, rows)
-        return model.align(scores, self.classes, fill=scores.min())
+    def _take(self, places: np.ndarray) -> Self:
+        rows, folds = self.rows[places], self.folds[places]
+        return replace(self, rows=rows, data=self.data.take(places), folds=folds)
+
+    def __len__(self) -> int:
+        return len(self.rows)
 
     @cached_property
     def one_hot(self) -> np.ndarray:
         """The labels, with a column a class."""
-        return np.eye(self.scores.shape[1])[self.codes]
+        return np.eye(self.scores.shape[1])[self.data.y]
 
+    @cached_property
+    def targets(self) -> np.ndarray:
+        """The same, times each row's weight."""
+        if self.data.weights is None:
+            return self.one_hot
+        return self.one_hot * self.data.relative_weights[:, None]
 
-def score_out_of_fold(
-    model: ClassifierAdapter,
-    refit: Refit,
-    X: Rows,
-    subgroups: Subgroups,
-    labels: Labels,
-    n_folds: int,
-) -> HeldOut:
-    """Score the labelled rows of X as `model` would if it had not trained on them.
+    def folds_of(self, groups: np.ndarray) -> np.ndarray:
+        """Return the fold that holds the labels of each of these groups, if any does."""
+        folds = pd.Series(self.folds).groupby(self.data.groups).first()
+        return folds.reindex(groups, fill_value=NO_FOLD).to_numpy()
 
-    A class's only row keeps its training score. A costly model scores one fold only.
-    """
-    data = labels.training_set(X, subgroups)
-    held = HeldOut.score(model, data, len(subgroups.names))
-    folds = deal_folds(data, n_folds, np.random.default_rng(model.seed))
-    scored = np.unique(folds[held.rows][folds[held.rows] >= 0])[
-        : 1 if model.is_costly else None
-    ]
-    for fold in scored:
-        is_test = folds[held.rows] == fold
-        fitted = refit(data.take(np.flatnonzero(folds != fold)), None)
-        try:
-            held.scores[is_test] = held.aligned_scores(fitted, data.X, held.rows[is_test])
-        except Exception as error:  # such as a category that only this fold has
-            raise TuningError(error) from error
-        held.fold_models[fold] = fitted
-    is_proxy = model.is_costly and len(scored) > 0
-    kept = folds[held.rows] == scored[0] if is_proxy else slice(None)
-    return replace(
-        held,
-        rows=labels.by_row.rows[held.rows[kept]],
-        codes=held.codes[kept],
-        subgroups=held.subgroups[kept],
-        scores=held.scores[kept],
-        is_proxy=is_proxy,
-        folds=folds[held.rows[kept]],
-    )
+    def score_rows(
+        self, model: ClassifierAdapter, X: Rows, rows: np.ndarray, folds: np.ndarray
+    ) -> np.ndarray:
+        """Score rows of X by the models of their folds, or else by `model`."""
+
+        def score(fitted: ClassifierAdapter, places: np.ndarray) -> np.ndarray:
+            return fitted.scores_for(model.classes, X, rows[places])
+
+        return self.fits.apply(score, folds, otherwise=model)

@@ -8,7 +8,7 @@ from sklearn.decomposition import PCA
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import r2_score
 
-from skal.data.rows import as_dense
+from skal.data.containers import as_dense
 
 #: A side with less of the pool would get too few labels to be judged by.
 _MIN_SHARE = 0.03

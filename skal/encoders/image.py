@@ -13,7 +13,7 @@ from PIL import Image
 
 from skal._sklearn import Interval, InvalidParameterError
 from skal.data import Rows
-from skal.data.rows import on_host
+from skal.data.containers import on_host
 from skal.encoders.base import PretrainedEncoder, is_missing
 from skal.encoders.cache import digest
 from skal.nets.images import PHOTO_SIZE, WHITE, as_pixels, decode, image_of, open_photo

@@ -4,6 +4,7 @@ import io
 import pickle
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Integral
 from types import CodeType, FunctionType
 from typing import Any
@@ -11,7 +12,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.metrics import get_scorer
-from sklearn.model_selection import StratifiedShuffleSplit, check_cv
+from sklearn.model_selection import (
+    GroupShuffleSplit,
+    StratifiedGroupKFold,
+    StratifiedShuffleSplit,
+    check_cv,
+)
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_memory
 from tqdm.auto import tqdm
@@ -19,13 +25,9 @@ from tqdm.auto import tqdm
 from skal._sklearn import check_parameters
 from skal.active import ActiveLearner
 from skal.data import (
+    Dataset,
     Rows,
-    Subgroups,
-    TrainingSet,
-    as_rows,
     draw_seed,
-    read_complete_labels,
-    read_subgroups,
     share_of,
 )
 from skal.evaluation.comparison import Comparison
@@ -41,6 +43,7 @@ def compare(
     y: Any,
     *,
     subgroups: Any = None,
+    groups: Any = None,
     n_repeats: int = 5,
     cv: Any = None,
     X_test: Rows = None,
@@ -70,6 +73,9 @@ def compare(
         Split 60/40 by class into pool and test set, unless `cv` or `X_test` is given.
     subgroups : array-like, str or list of str, default=None
         As for `ActiveLearner.fit`.
+    groups : array-like of shape (n_rows,), default=None
+        Rows of one group stay on one side of each split, which is then not stratified.
+        They are passed to `cv`, and to skal's estimators.
     n_repeats : int, default=5
         The number of splits or, with `X_test`, of seeds.
     cv : splitter or iterable of (pool, test) positions, default=None
@@ -119,14 +125,18 @@ def compare(
         raise ValueError(f"n_repeats must be a positive integer; got {n_repeats!r}.")
     # pandas would take a tuple for several levels, and None for a gap.
     learners = {k if np.isscalar(k) else str(k): learner for k, learner in learners.items()}
-    X, rng = as_rows(X), np.random.default_rng(draw_seed(random_state))
+    data = Dataset.read(X, subgroups, groups).read_y(y)
+    rng = np.random.default_rng(draw_seed(random_state))
     for name, learner in learners.items():
         check_parameters(learner)
-        check_learner(name, learner, X)
-    found = read_subgroups(subgroups, X)
-    data = TrainingSet(X, read_complete_labels(y, X), found.codes)
-    test, found = _read_test(X_test, y_test, subgroups_test, found)
-    splits = _splits(data, test is not None, cv, n_repeats, draw_seed(rng))
+        check_learner(name, learner, data.X)
+    test = data.read_other(X_test, y_test, subgroups_test, "test")
+    if test is not None:  # it may have subgroups of its own
+        names = list(dict.fromkeys([*data.subgroups.names, *test.subgroups.names]))
+        data, test = (
+            replace(d, subgroups=d.subgroups.named_as(names)) for d in (data, test)
+        )
+    splits = _splits(data, groups, test is not None, cv, n_repeats, draw_seed(rng))
 
     measure, scorers = check_memory(memory).cache(_measure), _read_scoring(scoring)
     tasks = []
@@ -138,7 +148,7 @@ def compare(
             code = None if memory is None else _code_of(learner, scorers)
             tasks.append(
                 delayed(measure)(
-                    key, code, learner, sizes, data, test, split, found, seed, scorers
+                    key, code, learner, sizes, data, test, split, seed, scorers
                 )
             )
 
@@ -161,8 +171,8 @@ def _measure(
     code: Any,  # only read by the cache
     learner: Any,
     budgets: list[int],
-    data: TrainingSet,
-    test: TrainingSet | None,
+    data: Dataset,
+    test: Dataset | None,
     split: Any,
     *settings: Any,
 ) -> dict[str, list[dict[str, Any]]]:
@@ -214,31 +224,19 @@ def _join(finished: list[dict[str, Any]], names: list[str]) -> Comparison:
     )
 
 
-def _read_test(
-    X: Rows, y: Any, subgroups: Any, known: Subgroups
-) -> tuple[TrainingSet | None, Subgroups]:
-    """Return the user's test set, and the subgroups with any that only it has."""
-    if X is None:
-        if y is not None or subgroups is not None:
-            raise ValueError("y_test and subgroups_test need X_test.")
-        return None, known
-    X = as_rows(X)
-    found = known.read_more(subgroups, X, "test")
-    names = list(dict.fromkeys([*known.names, *found.names]))
-    test = TrainingSet(X, read_complete_labels(y, X, "y_test"), found.codes_among(names))
-    return test, Subgroups(known.codes, names, known.columns)
-
-
 def _splits(
-    data: TrainingSet, has_test: bool, cv: Any, n_repeats: int, seed: int
+    data: Dataset, groups: Any, has_test: bool, cv: Any, n_repeats: int, seed: int
 ) -> list[Any]:
     if has_test:
         if cv is not None:
             raise ValueError("Give either cv or X_test, not both.")
         return [None] * n_repeats
     if cv is None:
-        cv = StratifiedShuffleSplit(n_repeats, test_size=_TEST_SHARE, random_state=seed)
-    return list(check_cv(cv, data.y, classifier=True).split(data.y, data.y))
+        kind = StratifiedShuffleSplit if groups is None else GroupShuffleSplit
+        cv = kind(n_repeats, test_size=_TEST_SHARE, random_state=seed)
+    elif isinstance(cv, Integral) and groups is not None:
+        cv = StratifiedGroupKFold(cv)
+    return list(check_cv(cv, data.y, classifier=True).split(data.y, data.y, groups))
 
 
 def _budgets(learners: Mapping[str, Any], budgets: Any, n_rows: int) -> list[int]:

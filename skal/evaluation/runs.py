@@ -13,8 +13,8 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from skal.active import ActiveLearner
 from skal.active.learner import fitted_copy, start_run
 from skal.active.schedule import Schedule
-from skal.data import Cells, Estimator, Rows, Subgroups, TrainingSet, distinct, seeded_clone
-from skal.data.groups import smallest_share
+from skal.data import Cells, Dataset, Estimator, Rows, distinct, seeded_clone
+from skal.data.subgroups import smallest_share
 from skal.decision import TunedDecisionClassifier
 from skal.metrics import subgroup_report
 from skal.models import ClassifierAdapter, adapt, attempt_fit
@@ -28,9 +28,8 @@ Table = list[dict[str, Any]]
 class Run:
     """One repeat: a pool, a test set, and the random order in which labels come."""
 
-    pool: TrainingSet
-    test: TrainingSet
-    subgroups: Subgroups
+    pool: Dataset
+    test: Dataset
     seed: int
     scorers: dict[str, Any]
     tables: dict[str, Table] = field(default_factory=dict)
@@ -58,20 +57,20 @@ class Run:
     def _active(
         self, learner: Estimator, order: np.ndarray
     ) -> Iterator[tuple[np.ndarray, Any]]:
-        steps, X, subgroups = self._before_last_step(learner)
+        steps, X, metadata = self._before_last_step(learner)
         active = last_step(learner)
         first = order[: first_size(active, len(order))]
-        run, y = start_run(active, X, subgroups), self.pool.y
+        run, y = start_run(active, Dataset.read(X, **metadata)), self.pool.y
         for labels in run.rounds(
             run.declared.with_classes(y).with_rows(first, y[first]), y
         ):
             fit, rows = partial(fitted_copy, active, run, labels, borrow=True), labels.rows
-            fitted = self._try_fit(fit, run.model, run.pool, rows)
+            fitted = self._try_fit(fit, run.model, run.pool.X, rows)
             yield rows, _behind(steps, fitted)
 
     def _selected(self, learner: Estimator) -> Iterator[tuple[np.ndarray, Any]]:
-        steps, X, subgroups = self._before_last_step(learner)
-        selector = last_step(learner).fit(X, self.pool.y, subgroups=subgroups)
+        steps, X, metadata = self._before_last_step(learner)
+        selector = last_step(learner).fit(X, self.pool.y, **metadata)
         self.tables["weights"] = [
             {"n_selected": entry["n_selected"], "group": _title(group), "weight": weight}
             for entry in selector.history_
@@ -91,16 +90,16 @@ class Run:
     def _tuned(
         self, learner: Estimator, order: np.ndarray, budgets: list[int]
     ) -> Iterator[tuple[np.ndarray, Any]]:
-        steps, X, subgroups = self._before_last_step(learner)
+        steps, X, metadata = self._before_last_step(learner)
         tuned = last_step(learner)
         for size in budgets:
             rows, y = np.sort(order[:size]), np.full(len(order), None)
             y[rows] = self.pool.y[rows]
-            fit = partial(seeded_clone(tuned, self.seed).fit, X, y, subgroups=subgroups)
+            fit = partial(seeded_clone(tuned, self.seed).fit, X, y, **metadata)
             yield rows, _behind(steps, self._try_fit(fit, adapt(tuned, 0), X, rows))
 
     def _before_last_step(self, learner: Estimator) -> tuple[list[Any], Any, Any]:
-        """Fit a Pipeline's first steps; return them, their output, and its subgroups."""
+        """Fit a Pipeline's first steps; return them, their output, and its metadata."""
         if not isinstance(learner, Pipeline) or len(learner) == 1:
             steps, X = [], self.pool.X
         else:
@@ -110,10 +109,11 @@ class Run:
             steps = [FrozenEstimator(front)]
         # After earlier steps, only own thresholds need the columns to be still there.
         reads_columns = not steps or last_step(learner).balance == "per_group"
-        if self.subgroups.columns is not None and reads_columns:
-            return steps, X, self.subgroups.columns
-        names = self.subgroups.parts
-        return steps, X, names[self.pool.subgroups] if len(names) > 1 else None
+        found, subgroups = self.pool.subgroups, self.pool.subgroups.columns
+        if subgroups is None or not reads_columns:
+            subgroups = found.parts[found.codes] if len(found.names) > 1 else None
+        metadata = {"subgroups": subgroups, "groups": self.pool.groups}
+        return steps, X, {name: v for name, v in metadata.items() if v is not None}
 
     def _try_fit(
         self,
@@ -130,15 +130,15 @@ class Run:
 
     @cached_property
     def _cells(self) -> Cells:
-        return Cells(distinct(self.pool.y), self.subgroups.names)
+        return Cells(distinct(self.pool.y), self.pool.subgroups.names)
 
     @cached_property
     def _occupied(self) -> np.ndarray:
-        return np.flatnonzero(self._cells.count(self.pool.y, self.pool.subgroups))
+        return np.flatnonzero(self._cells.count(self.pool.y, self.pool.subgroups.codes))
 
     def _score(self, rows: np.ndarray, fitted: Estimator) -> None:
         test = self.test
-        counts = self._cells.count(self.pool.y[rows], self.pool.subgroups[rows])
+        counts = self._cells.count(self.pool.y[rows], self.pool.subgroups.codes[rows])
         point = {"n_labels": len(rows), "minority_share": smallest_share(counts)}
         self.tables["curves"].append(point)
         if fitted is None:
@@ -146,7 +146,7 @@ class Run:
 
         predicted = fitted.predict(test.X)
         by_class = subgroup_report(test.y, predicted).fillna({"precision": 0})
-        by_group = subgroup_report(test.y, predicted, test.subgroups)
+        by_group = subgroup_report(test.y, predicted, test.subgroups.codes)
         point.update(
             accuracy=np.mean(predicted == test.y),
             worst_class_accuracy=by_class.recall.min(),

@@ -7,7 +7,7 @@ from typing import Any
 from sklearn import get_config
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from skal.data.groups import as_column_keys, read_subgroups
+from skal.data.subgroups import as_column_keys, read_subgroups
 from skal.metrics.accuracy import worst_group_accuracy
 
 

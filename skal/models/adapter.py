@@ -8,9 +8,19 @@ import numpy as np
 from scipy.special import softmax
 from sklearn import config_context
 
-from skal.data import Estimator, Rows, TrainingSet, as_rows, map_rows, seeded_clone
-from skal.data.labels import ignoring_class_count_warning
-from skal.data.rows import NotNumericError, as_matrix, spread_rows, take_rows
+from skal.data import (
+    Dataset,
+    Estimator,
+    Labels,
+    Rows,
+    as_rows,
+    draw_seed,
+    map_rows,
+    seeded_clone,
+)
+from skal.data.containers import NotNumericError, as_matrix, spread_rows, take_rows
+from skal.data.dataset import Evening
+from skal.data.target import ignoring_class_count_warning
 from skal.data.threads import threads_for
 from skal.models.abilities import Abilities
 from skal.models.committee import member_proba
@@ -20,9 +30,8 @@ if TYPE_CHECKING:
     from skal.nets.selection import Selection
 
 _UNLABELED_ROWS = 2**14
-
-#: Gives the weights of the rows that reach the classifier, or None for equal ones.
-Weigher = Callable[[TrainingSet], np.ndarray | None]
+#: Repeating rows by their weights makes no more than about this many times as many.
+_MAX_REPEATS = 20
 
 
 class ClassifierAdapter(Abilities):
@@ -75,9 +84,13 @@ class ClassifierAdapter(Abilities):
         model.preprocessing.adopt(self.preprocessing.shared)
         return model
 
-    def fit_on_pool(self, X: Rows, n_steps: int | str) -> Rows:
+    def fresh_for(self, labels: Labels) -> Self:
+        """Return an unfitted model whose seed follows from this one's and the labels."""
+        return self.fresh(draw_seed([self.seed, len(labels)]), labels.classes)
+
+    def prepare_pool(self, X: Rows, n_steps: int | str) -> Rows:
         """Fit the steps that need no labels, for all `fresh` models; return X opened."""
-        return self.open_pool(self.preprocessing.fit_on_pool(X, n_steps))
+        return self.open_pool(self.preprocessing.prepare_pool(X, n_steps))
 
     def open_pool(self, X: Rows) -> Rows:
         """Return X in the form in which all fits of one run share it."""
@@ -88,19 +101,19 @@ class ClassifierAdapter(Abilities):
 
     def fit(
         self,
-        data: TrainingSet,
+        data: Dataset,
         *,
-        weigh: Weigher | None = None,
+        evening: Evening = None,
         sampler: Estimator = None,
         start: "ClassifierAdapter | None" = None,
     ) -> Self:
-        """Fit in place, going on from `start` if one is given."""
+        """Fit in place, from `start` if given. `evening` comes after the samplers."""
         if self.is_frozen:
             return self
         if sampler is not None:
             sampler = seeded_clone(sampler, self.seed)
-        data = self.preprocessing.fit(data, sampler)
-        weights = None if weigh is None else weigh(data)
+        data = self.preprocessing.fit(data, sampler).evened(evening)
+        weights = data.weights
         if weights is not None and not self.takes_weights:
             data, weights = data.take(_repeat_by_weight(weights, self.seed)), None
         if start is not None:
@@ -117,13 +130,15 @@ class ClassifierAdapter(Abilities):
         failed = self.preprocessing.try_fit(spread_rows(X, _UNLABELED_ROWS), None)
         return None if failed else self
 
-    def fit_selecting(self, data: TrainingSet, selection: "Selection") -> None:
+    def fit_selecting(self, data: Dataset, selection: "Selection") -> None:
         """Train on the part of each large batch that `selection` chooses; nets only."""
         raise NotImplementedError
 
-    def update(self, data: TrainingSet) -> None:
+    def update(self, data: Dataset) -> None:
         """Learn from one more batch."""
         if not self.is_frozen:
+            if data.weights is not None:  # not every partial_fit takes weights
+                data = data.take(_repeat_by_weight(data.weights, self.seed))
             self._update(data.X, data.y)
         self.is_fitted = True
 
@@ -168,6 +183,13 @@ class ClassifierAdapter(Abilities):
         """Return the scores of some or all rows of X, without copying them all at once."""
         return self.map(self.scores, X, rows, n_jobs)
 
+    def scores_for(
+        self, classes: np.ndarray, X: Rows, rows: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Do as `scores_of`, with the lowest score for a class that this fit lacked."""
+        scores = self.scores_of(X, rows)
+        return self.align(scores, classes, fill=scores.min())
+
     def map(
         self,
         function: Callable[[Rows], np.ndarray],
@@ -199,7 +221,7 @@ class ClassifierAdapter(Abilities):
         aligned[:, np.searchsorted(classes, self.classes)] = scores
         return aligned
 
-    def _start_from(self, previous: "ClassifierAdapter", data: TrainingSet) -> None:
+    def _start_from(self, previous: "ClassifierAdapter", data: Dataset) -> None:
         """Make the next fit go on from `previous`, if classes and columns still match."""
         width = getattr(previous.classifier, "n_features_in_", None)
         if np.shape(data.X)[1:] != (width,) or len(previous.classes) != len(set(data.y)):
@@ -242,8 +264,8 @@ class ClassifierAdapter(Abilities):
 
 
 def _repeat_by_weight(weights: np.ndarray, seed: int) -> np.ndarray:
-    """Return positions in proportion to the weights, with every row at least once."""
-    rng = np.random.default_rng(seed)
-    copies = weights / weights.min()
-    counts = np.floor(copies + rng.random(len(copies))).astype(np.intp)
+    """Return positions in proportion to the weights; every row that has one is there."""
+    rng, counts = np.random.default_rng(seed), weights > 0
+    copies = weights / max(weights[counts].min(), weights.mean() / _MAX_REPEATS)
+    counts = np.maximum(counts, np.floor(copies + rng.random(len(copies))).astype(np.intp))
     return np.repeat(np.arange(len(weights)), counts)

@@ -6,7 +6,7 @@ from sklearn.utils import check_array, get_tags
 from skal._sklearn import check_parameters
 from skal.data import Estimator, Rows, as_rows, count_rows, row_blocks, take_rows
 from skal.data.blocks import check_memory
-from skal.data.rows import spread_rows
+from skal.data.containers import spread_rows
 from skal.models.adapter import ClassifierAdapter
 
 _TRIAL_ROWS = 1000

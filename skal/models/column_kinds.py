@@ -7,8 +7,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
+from skal.data.containers import input_of, spread_positions
 from skal.data.images import SUFFIXES
-from skal.data.rows import input_of, spread_positions
 
 INSPECTED_ROWS = 2000
 _NUMBERS = {"boolean", "decimal", "floating", "integer", "mixed-integer-float"}

@@ -21,7 +21,7 @@ from sklearn.preprocessing import (
 )
 
 from skal.data import Estimator, Rows
-from skal.data.rows import as_matrix, is_lazy, spread_rows
+from skal.data.containers import as_matrix, is_frame, is_lazy, spread_rows
 from skal.models.column_kinds import (
     INSPECTED_ROWS,
     ISO_DATES,
@@ -44,7 +44,7 @@ def default_estimator(X: Rows = None) -> Estimator:
     plain = LogisticRegression(max_iter=1000)
     if X is None or isinstance(X, dict):
         return plain
-    if nw.dependencies.is_into_dataframe(X):
+    if is_frame(X):
         _refuse_infinities(X)
         if (encoder := frame_encoder(X)) is None and _has_huge_numbers(X):
             encoder = _keep_plain_output(StandardScaler())

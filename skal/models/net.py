@@ -12,8 +12,8 @@ from skorch.callbacks import EpochScoring, InputShapeSetter
 from skorch.dataset import ValidSplit
 
 from skal._sklearn import InvalidParameterError
-from skal.data import Rows, TrainingSet, count_rows, draw_seed
-from skal.data.rows import spread_rows, take_rows
+from skal.data import Dataset, Rows, count_rows, draw_seed
+from skal.data.containers import spread_rows, take_rows
 from skal.models.adapter import ClassifierAdapter
 from skal.nets.embedding import catching
 from skal.nets.inference import forward, has_dropout
@@ -102,7 +102,7 @@ class NetAdapter(ClassifierAdapter):
         if self.layer is not None:
             self._embed(spread_rows(features, 2))
 
-    def fit_selecting(self, data: TrainingSet, selection: Selection) -> None:
+    def fit_selecting(self, data: Dataset, selection: Selection) -> None:
         """Train on the part of each large batch that `selection` chooses."""
         data = self.preprocessing.fit(data)
         self._initialize(data.X)
@@ -115,7 +115,7 @@ class NetAdapter(ClassifierAdapter):
         proba, embeddings = self._forward(self.preprocessing.transform(X), embed=True)
         return np.hstack([self._among_seen(proba), embeddings])
 
-    def _start_from(self, previous: ClassifierAdapter, data: TrainingSet) -> None:
+    def _start_from(self, previous: ClassifierAdapter, data: Dataset) -> None:
         if np.array_equal(previous.known_classes, self.known_classes):
             self._start = previous.classifier.module_.state_dict()
 

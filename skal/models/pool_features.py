@@ -1,6 +1,5 @@
 """Fit a Pipeline's first steps once on the pool, and keep what they make of it."""
 
-import math
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -9,11 +8,9 @@ from itertools import takewhile
 from typing import Any
 
 import joblib
-import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 import psutil
-from scipy import sparse
 from sklearn.frozen import FrozenEstimator
 
 from skal.data import (
@@ -25,8 +22,9 @@ from skal.data import (
     row_blocks,
     take_rows,
 )
-from skal.data.rows import (
+from skal.data.containers import (
     RowView,
+    container,
     join_rows,
     on_host,
     source_rows,
@@ -52,7 +50,7 @@ class FeaturePool:
         self.source = source
         self.outputs: dict[str, Rows] = {}
         #: The size of one transformed row, by which the pool is cut into blocks.
-        self.row_cells = _row_cells(source)
+        self.row_cells = container(source).row_cells
 
     def __sizeof__(self) -> int:  # Dask sends an argument once only if it looks large
         return 8 * len(self) * self.row_cells
@@ -90,14 +88,14 @@ class PoolSteps:
         pool = X if isinstance(X, FeaturePool) else FeaturePool(X)
         if output is None and self.key not in pool.outputs:
             first = self._transform_rows(pool, slice(0, min(len(pool), _PROBE_ROWS)))
-            pool.row_cells = max(pool.row_cells, _row_cells(first))
+            pool.row_cells = max(pool.row_cells, container(first).row_cells)
             if _row_bytes(first) * len(pool) > _memory_for(pool.source):
                 return pool
             output = join_rows(
                 *(self._transform_rows(pool, rows) for rows in row_blocks(pool))
             )
         output = pool.outputs.setdefault(self.key, output)
-        pool.row_cells = max(pool.row_cells, _row_cells(output))
+        pool.row_cells = max(pool.row_cells, container(output).row_cells)
         return pool
 
     def _transform_rows(self, pool: FeaturePool, rows: slice) -> Rows:
@@ -167,7 +165,7 @@ def _rows_to_fit(steps: list[Estimator], X: Rows) -> np.ndarray:
     if len(rows) == count_rows(X) or not names & {"OneHotEncoder", "OrdinalEncoder"}:
         return rows
     firsts = [rows]
-    for column in _columns(X):
+    for column in container(X).columns():
         if len(pd.unique(column[rows])) < len(rows) / 2:  # or it is no set of categories
             firsts.append(np.flatnonzero(~pd.Series(column).duplicated()))
     return np.unique(np.concatenate(firsts))
@@ -175,20 +173,14 @@ def _rows_to_fit(steps: list[Estimator], X: Rows) -> np.ndarray:
 
 def _widest_row(steps: list[Estimator], X: Rows) -> int:
     """Return the most cells in a row, before or after a step; tried on large pools only."""
-    widest, rows = _row_cells(X), spread_rows(X, _TRIAL_ROWS)
+    widest, rows = container(X).row_cells, spread_rows(X, _TRIAL_ROWS)
     if count_rows(X) >= 50 * _TRIAL_ROWS:
         with suppress(Exception):  # from too few rows, or raised again by the real fit
             for step in clone_estimator(steps):
-                widest = max(widest, _row_cells(rows := fit_transform(step, rows, None)))
+                widest = max(
+                    widest, container(rows := fit_transform(step, rows, None)).row_cells
+                )
     return widest
-
-
-def _columns(X: Rows) -> Iterator[np.ndarray]:
-    if nw.dependencies.is_into_dataframe(X):
-        return (c.to_numpy() for c in nw.from_native(X, eager_only=True).iter_columns())
-    return iter(
-        np.asarray(X, dtype=None if hasattr(X, "dtype") else object).reshape(len(X), -1).T
-    )
 
 
 def _memory_for(X: Rows) -> float:
@@ -197,11 +189,5 @@ def _memory_for(X: Rows) -> float:
     return min(share, _MAX_NUMERIC_BYTES) if is_numeric else share
 
 
-def _row_cells(X: Rows) -> int:
-    if sparse.issparse(X):
-        return X.nnz // X.shape[0] + 1
-    return max(1, math.prod(getattr(X, "shape", ())[1:]))
-
-
 def _row_bytes(X: Rows) -> int:
-    return _row_cells(X) * (X.itemsize if isinstance(X, np.ndarray) else 8)
+    return container(X).row_cells * (X.itemsize if isinstance(X, np.ndarray) else 8)

@@ -7,8 +7,8 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from skal.data import Estimator, Rows, TrainingSet
-from skal.data.rows import source_rows
+from skal.data import Dataset, Estimator, Rows
+from skal.data.containers import source_rows
 from skal.models.pool_features import PoolSteps, fit_pool_steps, fit_transform
 from skal.models.resampling import reads_raw_rows, resample
 
@@ -55,7 +55,7 @@ class Preprocessing:
             for part in (step, *step.get_params(deep=True).values())
         )
 
-    def fit_on_pool(self, X: Rows, n_steps: int | str) -> Rows:
+    def prepare_pool(self, X: Rows, n_steps: int | str) -> Rows:
         """Fit the leading steps that need no labels; return X, with their output kept."""
         if not isinstance(n_steps, str) and len(self._transformers(n_steps)) < n_steps:
             raise ValueError(
@@ -72,7 +72,7 @@ class Preprocessing:
             vars(own).update(vars(fitted))
         self.shared, self.steps = shared, self.steps[len(shared.steps) :]
 
-    def fit(self, data: TrainingSet, sampler: Estimator = None) -> TrainingSet:
+    def fit(self, data: Dataset, sampler: Estimator = None) -> Dataset:
         """Fit the steps, and return what the classifier is to train on."""
         if sampler is not None and reads_raw_rows(sampler):
             data = self._resample(sampler, replace(data, X=source_rows(data.X)))
@@ -102,7 +102,7 @@ class Preprocessing:
             X = step.transform(X)
         return X
 
-    def _resample(self, sampler: Estimator, data: TrainingSet) -> TrainingSet:
+    def _resample(self, sampler: Estimator, data: Dataset) -> Dataset:
         try:
             return resample(sampler, data)
         except Exception as error:

@@ -1,12 +1,14 @@
 """How imbalanced-learn's samplers change training rows."""
 
+from dataclasses import replace
+
 import numpy as np
 from sklearn.metrics import pairwise_distances_argmin
 from sklearn.preprocessing import OrdinalEncoder
 from sklearn.utils import get_tags
 
-from skal.data import Estimator, Rows, TrainingSet
-from skal.data.rows import as_matrix
+from skal.data import Dataset, Estimator, Rows
+from skal.data.containers import as_matrix
 
 
 def reads_raw_rows(sampler: Estimator) -> bool:
@@ -16,8 +18,8 @@ def reads_raw_rows(sampler: Estimator) -> bool:
     return isinstance(sampler, SMOTEN | SMOTENC)
 
 
-def resample(sampler: Estimator, data: TrainingSet) -> TrainingSet:
-    """Apply a sampler so that subgroups follow the rows that it keeps or makes."""
+def resample(sampler: Estimator, data: Dataset) -> Dataset:
+    """Apply a sampler so that the metadata follows the rows that it keeps or makes."""
     if _ignores_features(sampler):
         positions, _ = sampler.fit_resample(np.arange(len(data.y))[:, None], data.y)
         return data.take(positions.ravel())
@@ -30,8 +32,8 @@ def resample(sampler: Estimator, data: TrainingSet) -> TrainingSet:
         return data.take(sampler.sample_indices_)
 
     y = np.asarray(y)
-    subgroups = _inherit_subgroups(sampler, flat, data, X, y)
-    return TrainingSet(X.reshape(-1, *row_shape) if is_image else X, y, subgroups)
+    origins = replace(data, X=None).take(_nearest_real_rows(sampler, flat, data, X, y))
+    return replace(origins, X=X.reshape(-1, *row_shape) if is_image else X, y=y)
 
 
 def _ignores_features(sampler: Estimator) -> bool:
@@ -44,13 +46,13 @@ def _ignores_features(sampler: Estimator) -> bool:
     )
 
 
-def _inherit_subgroups(
-    sampler: Estimator, real: Rows, data: TrainingSet, made: Rows, y: np.ndarray
+def _nearest_real_rows(
+    sampler: Estimator, real: Rows, data: Dataset, made: Rows, y: np.ndarray
 ) -> np.ndarray:
-    """Give each resampled row the subgroup of the nearest real row of its class."""
-    subgroups = np.full(len(y), data.subgroups[0])
-    if (data.subgroups == data.subgroups[0]).all():
-        return subgroups
+    """Return the nearest real row of each resampled row's class, where that matters."""
+    origins = np.zeros(len(y), dtype=np.intp)
+    if data.weights is None and np.ptp(data.subgroups.codes) == 0:
+        return origins
     metric = "euclidean"
     if get_tags(sampler).input_tags.string or reads_raw_rows(sampler):
         encoder = OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=-1)
@@ -60,5 +62,5 @@ def _inherit_subgroups(
     for label in np.intersect1d(y, data.y):
         members = data.y == label
         nearest = pairwise_distances_argmin(made[y == label], real[members], metric=metric)
-        subgroups[y == label] = data.subgroups[members][nearest]
-    return subgroups
+        origins[y == label] = np.flatnonzero(members)[nearest]
+    return origins

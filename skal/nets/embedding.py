@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from skal._sklearn import InvalidParameterError
-from skal.data.rows import NotNumericError
+from skal.data.containers import NotNumericError
 
 
 @contextmanager

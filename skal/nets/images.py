@@ -11,8 +11,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 
-from skal.data.images import on_white, stretched
-from skal.data.rows import (
+from skal.data.containers import (
     RowView,
     count_rows,
     input_of,
@@ -21,6 +20,7 @@ from skal.data.rows import (
     spread_positions,
     take_rows,
 )
+from skal.data.images import on_white, stretched
 from skal.nets.inputs import as_items
 from skal.nets.runtime import send
 

@@ -13,7 +13,7 @@ from skorch.dataset import Dataset
 from torch.utils.data import DataLoader
 
 from skal._sklearn import safe_indexing
-from skal.data.rows import count_rows, input_of, is_lazy, take_rows
+from skal.data.containers import count_rows, input_of, is_lazy, take_rows
 
 _ORDERING_OPTIONS = ("shuffle", "sampler", "batch_sampler", "drop_last")
 

@@ -13,7 +13,7 @@ from skorch import NeuralNetClassifier
 
 from skal._sklearn import Interval, InvalidParameterError, StrOptions, check_constraints
 from skal.data import draw_seed
-from skal.data.labels import distinct, read_complete_labels
+from skal.data.target import distinct, read_complete_labels
 from skal.nets.backbone import ImageFormat, ResNet
 from skal.nets.batches import Examples, ScoringBatches, TrainingBatches
 from skal.nets.fitting import TrainingRun

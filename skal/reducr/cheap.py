@@ -3,7 +3,6 @@
 import warnings
 from typing import Any, Self
 
-import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -14,7 +13,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from skal.data import Estimator, Rows
-from skal.data.rows import NotNumericError, as_matrix
+from skal.data.containers import NotNumericError, as_matrix, is_frame
 from skal.models import ClassifierAdapter, adapt
 from skal.models.boosters import CatBoostAdapter
 from skal.models.defaults import frame_encoder
@@ -90,5 +89,5 @@ def _has_flexible_part(estimator: Estimator) -> bool:
 
 def _fit_encoder(X: Rows) -> Estimator:
     """Return what turns a frame's strings, dates and gaps into numbers, if it has any."""
-    encoder = frame_encoder(X) if nw.dependencies.is_into_dataframe(X) else None
+    encoder = frame_encoder(X) if is_frame(X) else None
     return None if encoder is None else encoder.fit(X)

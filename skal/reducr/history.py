@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from skal.data import TrainingSet
+from skal.data import Dataset
 from skal.reducr.priorities import Priorities
 from skal.reducr.reference import own_loss
 from skal.reducr.rules import Review
@@ -21,7 +21,7 @@ class History:
     rows: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
-    def review(self, proba: np.ndarray, held: TrainingSet) -> Review:
+    def review(self, proba: np.ndarray, held: Dataset) -> Review:
         """Judge probabilities, a column for each class, on the rows of a holdout.
 
         A group with no rows there gets NaN.

@@ -4,9 +4,9 @@ from numbers import Integral
 
 import numpy as np
 
-from skal.data import Cells, TrainingSet
-from skal.data.labels import class_codes
-from skal.data.splits import count_up_to, find_copies
+from skal.data import Cells, Dataset
+from skal.data.folds import count_up_to, find_copies
+from skal.data.target import class_codes
 
 _AUTO_SHARE = 0.25
 _MAX_ROWS = 10_000
@@ -31,13 +31,13 @@ class Holdout:
 
     def __init__(self, cells: Cells, size: float | str, fraction: float) -> None:
         self.cells, self.size, self.fraction = cells, size, fraction
-        self.data: TrainingSet | None = None
+        self.data: Dataset | None = None
         self.is_given = False
         self.counts, self.population = np.zeros((2, len(cells)), dtype=np.intp)
         self._checksums = np.empty(0, dtype=np.int64)
 
     @property
-    def held(self) -> TrainingSet:
+    def held(self) -> Dataset:
         """The rows, once there are any."""
         assert self.data is not None
         return self.data
@@ -47,16 +47,16 @@ class Holdout:
         """Whether `fraction` leaves too few rows to set aside."""
         return not self.is_given and self.fraction > _MAX_FRACTION
 
-    def give(self, data: TrainingSet) -> None:
+    def give(self, data: Dataset) -> None:
         """Use the user's own rows, and set none aside from now on."""
         self.data, self.is_given, self.counts = data, True, self._count(data)
         self._checksums = self._checksums[:0]
 
     def split(
-        self, data: TrainingSet, rng: np.random.Generator, *, is_stream: bool
+        self, data: Dataset, rng: np.random.Generator, *, is_stream: bool
     ) -> np.ndarray:
         """Take this holdout's share of the rows; return the others, shuffled."""
-        arrived, cells = self._count(data), self.cells.of(data.y, data.subgroups)
+        arrived, cells = self._count(data), self.cells.of(data.y, data.subgroups.codes)
         self.population += arrived
         spare = np.floor((1 - self.fraction) * arrived).astype(np.intp)
         n_wanted = np.clip(self._wanted(is_stream) - self.counts, 0, spare)
@@ -84,8 +84,8 @@ class Holdout:
         weights = np.ones(len(here)) if self.is_given else overall / here
         return weights[class_codes(self.cells.classes, classes)]
 
-    def _count(self, data: TrainingSet) -> np.ndarray:
-        return self.cells.count(data.y, data.subgroups).ravel()
+    def _count(self, data: Dataset) -> np.ndarray:
+        return self.cells.count(data.y, data.subgroups.codes).ravel()
 
     def _wanted(self, is_stream: bool) -> np.ndarray:
         """Return how many rows of each cell the holdout should have by now."""
@@ -111,7 +111,7 @@ class LeanHoldout(Holdout):
     shared_rows: np.ndarray | None = None
 
     def split(
-        self, data: TrainingSet, rng: np.random.Generator, *, is_stream: bool
+        self, data: Dataset, rng: np.random.Generator, *, is_stream: bool
     ) -> np.ndarray:
         """Set rows aside or share them; return the candidates, shuffled."""
         counts = self._count(data)
@@ -121,7 +121,7 @@ class LeanHoldout(Holdout):
         is_short = (self._lean(counts) < needed) & (_AUTO_SHARE * counts >= 1)
         if not (self.is_crowded or (self._is_auto and is_short.any())):
             return super().split(data, rng, is_stream=is_stream)
-        cells = self.cells.of(data.y, data.subgroups)
+        cells = self.cells.of(data.y, data.subgroups.codes)
         is_held = count_up_to(rng.random(len(cells)), cells) <= _enough(counts)[cells]
         self.shared_rows = np.flatnonzero(is_held)
         self.data = data.take(self.shared_rows)

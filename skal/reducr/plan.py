@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from skal.data import Estimator, Rows, Subgroups, TrainingSet, draw_seed
-from skal.decision.balancing import Balancing
+from skal.data import Dataset, Estimator, Rows, Subgroups, draw_seed
+from skal.decision.final_fit import FinalFit
 from skal.models import ClassifierAdapter, adapt
 from skal.models.checks import check_model
 from skal.reducr import rules
@@ -36,19 +36,19 @@ class Plan:
         self,
         settings: "REDUCRSelector",
         estimator: Estimator,
-        balancing: Balancing,
+        final_fit: FinalFit,
         classes: np.ndarray,
         subgroups: Subgroups,
     ) -> None:
-        self.settings, self.balancing = settings, balancing
+        self.settings, self.final_fit = settings, final_fit
         self.rng = np.random.default_rng(draw_seed(settings.random_state))
         self.model = reference = adapt(estimator, draw_seed(self.rng), classes)
         if settings.reference_estimator is not None:
             reference = adapt(settings.reference_estimator, draw_seed(self.rng), classes)
         for part in self.model, reference:
             _check_model(part, classes)
-        balancing.check(self.model, subgroups)
-        balancing.check_classes(classes)
+        final_fit.check(self.model, subgroups)
+        final_fit.check_classes(classes)
         self.reference = reference.fresh(0, classes)
         self.priorities = Priorities(classes, settings.superclasses, subgroups)
 
@@ -66,7 +66,7 @@ class Plan:
             LeanHoldout(self.priorities.cells, settings.holdout, settings.fraction),
             self.rng,
             settings.verbose,
-            self.balancing,
+            self.final_fit,
             is_sampler,
         )
 
@@ -80,23 +80,23 @@ class Plan:
             Holdout(self.priorities.cells, settings.holdout, settings.fraction),
             self.rng,
             settings.verbose,
-            self.balancing,
+            self.final_fit,
             averages_weights=settings.rule == "auto",
         )
 
     def open_pool(
-        self, run: Run, X: Rows, given: TrainingSet | None
-    ) -> tuple[Rows, TrainingSet | None]:
+        self, run: Run, X: Rows, given: Dataset | None
+    ) -> tuple[Rows, Dataset | None]:
         """Fit the label-free steps on X, and read it and `X_val` once for all models."""
         steps, n_steps = run.model.preprocessing, self.settings.pool_steps
         if self.settings.reference_estimator is None:
-            X = run.model.fit_on_pool(X, n_steps)
+            X = run.model.prepare_pool(X, n_steps)
             if run.reference is not None:
                 run.reference.template.preprocessing.adopt(steps.shared)
             return X, given and replace(given, X=run.model.open_pool(given.X))
-        X = steps.fit_on_pool(X, n_steps)
+        X = steps.prepare_pool(X, n_steps)
         if run.reference is not None:
-            X = run.reference.template.preprocessing.fit_on_pool(X, n_steps and "auto")
+            X = run.reference.template.preprocessing.prepare_pool(X, n_steps and "auto")
         return X, given
 
     def _rule_and_reference(self) -> tuple[rules.Rule, Reference | None]:

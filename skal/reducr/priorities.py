@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from skal.data import Cells, Rows, Subgroups, TrainingSet
-from skal.data.labels import class_codes
+from skal.data import Cells, Dataset, Rows, Subgroups
+from skal.data.target import class_codes
 
 
 class Priorities:
@@ -48,13 +48,11 @@ class Priorities:
         """Return labels as positions among the superclasses, or the classes if none."""
         return self._parents[self.codes(y)]
 
-    def groups(self, data: TrainingSet) -> np.ndarray:
+    def groups(self, data: Dataset) -> np.ndarray:
         """Return the group of each row."""
-        return self._groups.of(self.parents_of(data.y), data.subgroups)
+        return self._groups.of(self.parents_of(data.y), data.subgroups.codes)
 
-    def encode(
-        self, X: Rows, y: np.ndarray, subgroups: Subgroups, name: str
-    ) -> TrainingSet:
+    def encode(self, X: Rows, y: np.ndarray, subgroups: Subgroups, name: str) -> Dataset:
         """Join more rows, with their subgroups numbered as those of the first rows."""
         labels = set(np.unique(y).tolist()) - set(self.classes.tolist())
         if unknown := [*labels, *set(subgroups.names) - set(self.subgroups.names)]:
@@ -62,7 +60,7 @@ class Priorities:
                 f"{name} has the labels or subgroups {unknown}, which are not among the "
                 f"classes {self.classes.tolist()} and subgroups {self.subgroups.names}."
             )
-        return TrainingSet(X, y, subgroups.codes_among(self.subgroups.names))
+        return Dataset(X, y, subgroups.named_as(self.subgroups.names))
 
     def by_name(self, values: Any) -> dict[Any, Any]:
         """Return a value for each group, keyed by the group's name."""

@@ -7,12 +7,11 @@ import numpy as np
 from scipy.special import log_softmax
 from sklearn.utils.parallel import Parallel, delayed
 
-from skal.data import TrainingSet, check_memory, distinct, draw_seed, sum_by
+from skal.data import Dataset, check_memory, distinct, draw_seed, sum_by
+from skal.data.dataset import Evening
 from skal.decision.calibration import Calibration
-from skal.decision.tuning import underfits
-from skal.decision.weights import WeightScope, group_weights
+from skal.decision.retrain import underfits
 from skal.models import ClassifierAdapter, attempt_fit
-from skal.models.adapter import Weigher
 from skal.reducr.priorities import Priorities
 
 _MIN_PROBA = 1e-12
@@ -35,7 +34,7 @@ class Reference:
         """The number of losses for each row."""
         return 1
 
-    def fit(self, holdout: TrainingSet, rng: np.random.Generator, is_given: bool) -> str:
+    def fit(self, holdout: Dataset, rng: np.random.Generator, is_given: bool) -> str:
         """Fit anew. A holdout too small for that leaves every loss 0, and a note."""
         if len(distinct(holdout.y)) < 2 and not self.template.is_fitted:
             self.models = []
@@ -43,9 +42,9 @@ class Reference:
         holdout = replace(holdout, X=self.template.open_pool(holdout.X))
         fits = [
             delayed(self.template.fresh(draw_seed(rng), self.priorities.classes).fit)(
-                holdout, weigh=weigh
+                data, evening=self._evening
             )
-            for weigh in self._weighers()
+            for data in self._training_sets(holdout)
         ]
         fit_all = partial(Parallel(self.n_jobs if len(fits) > 1 else None), fits)
         models, cause = attempt_fit(
@@ -54,7 +53,7 @@ class Reference:
         self.models = models or []
         return "" if models else f"No reference model yet: {cause}"
 
-    def losses(self, data: TrainingSet, rows: np.ndarray) -> np.ndarray:
+    def losses(self, data: Dataset, rows: np.ndarray) -> np.ndarray:
         """Return the losses on some rows, `width` to a row."""
         check_memory(
             8 * len(rows) * self.width, f"The losses of {self.width} experts on each row"
@@ -68,13 +67,18 @@ class Reference:
             scores = model.scores_of(X, rows, self.n_jobs)
             # A class that is new to the reference counts as learnable.
             columns.append(
-                self._losses(model, scores, codes, data.subgroups[rows]) * is_known[:, None]
+                self._losses(model, scores, codes, data.subgroups.codes[rows])
+                * is_known[:, None]
             )
         return np.hstack(columns, dtype=np.float32)
 
-    def _weighers(self) -> list[Weigher | None]:
-        """Return how each of the models weighs the holdout."""
-        return [None]
+    @property
+    def _evening(self) -> Evening:
+        return None
+
+    def _training_sets(self, holdout: Dataset) -> list[Dataset]:
+        """Return the holdout as each of the models weighs it."""
+        return [holdout]
 
     def _losses(
         self,
@@ -97,10 +101,10 @@ class FittedExperts(Reference):
         """The number of groups."""
         return len(self.priorities)
 
-    def _weighers(self) -> list[Weigher | None]:
-        return [partial(self._favour, group) for group in range(self.width)]
+    def _training_sets(self, holdout: Dataset) -> list[Dataset]:
+        return [holdout.weighted(self._favour(g, holdout)) for g in range(self.width)]
 
-    def _favour(self, group: int, data: TrainingSet) -> np.ndarray:
+    def _favour(self, group: int, data: Dataset) -> np.ndarray:
         weights = 1.0 + self.gamma * (self.priorities.groups(data) == group)
         return weights / weights.mean()
 
@@ -112,8 +116,8 @@ class ShiftedExperts(FittedExperts):
     loss + log(1 + γ · p(g | x)) − log(1 + γ) · [y is in g].
     """
 
-    def _weighers(self) -> list[Weigher | None]:
-        return [None]
+    def _training_sets(self, holdout: Dataset) -> list[Dataset]:
+        return [holdout]
 
     def _losses(
         self,
@@ -135,7 +139,7 @@ class ShiftedExperts(FittedExperts):
 class WeightedReference(Reference):
     """One model that gives every group the same say."""
 
-    def proba(self, data: TrainingSet, rows: np.ndarray) -> np.ndarray:
+    def proba(self, data: Dataset, rows: np.ndarray) -> np.ndarray:
         """Return a probability for each class; equal ones while there is no model."""
         classes = self.priorities.classes
         if not (self.models and len(rows)):
@@ -143,9 +147,9 @@ class WeightedReference(Reference):
         (model,), X = self.models, self.template.open_pool(data.X)
         return model.as_proba(model.scores_of(X, rows, self.n_jobs), classes)
 
-    def _weighers(self) -> list[Weigher | None]:
-        scope: WeightScope = "subgroups" if self.template.balances_classes else "groups"
-        return [partial(group_weights, scope=scope)]
+    @property
+    def _evening(self) -> Evening:
+        return "subgroups" if self.template.balances_classes else "cells"
 
 
 class BalancedReference(WeightedReference):
@@ -153,7 +157,7 @@ class BalancedReference(WeightedReference):
 
     _training_error = 1.0
 
-    def fit(self, holdout: TrainingSet, rng: np.random.Generator, is_given: bool) -> str:
+    def fit(self, holdout: Dataset, rng: np.random.Generator, is_given: bool) -> str:
         """Fit anew, and note how well the model knows its own rows."""
         note, self._training_error = super().fit(holdout, rng, is_given), 1.0
         # Beside a cleaner X_val, wrong labels would make any model look like a memoriser.

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
-from skal.data import TrainingSet, draw_seed, share_of, take_rows
-from skal.data.rows import RowView
-from skal.data.splits import deal_folds
+from skal.data import Dataset, draw_seed, share_of, take_rows
+from skal.data.containers import RowView
+from skal.data.folds import deal_folds
 from skal.decision import Decision
-from skal.decision.balancing import Balancing
+from skal.decision.final_fit import FinalFit
 from skal.decision.held_out import HeldOut
-from skal.decision.weights import group_weights
 from skal.models import ClassifierAdapter, attempt_fit
 from skal.reducr.history import N_ROUNDS, History
 from skal.reducr.holdout import Holdout
@@ -41,7 +40,7 @@ class SelectionRun:
     holdout: Holdout
     rng: np.random.Generator
     verbose: int
-    balancing: Balancing
+    final_fit: FinalFit
     #: Whether a net ends on averaged weights, rather than on its best epoch.
     averages_weights: bool
 
@@ -54,7 +53,7 @@ class SelectionRun:
         self.history = History(self.priorities)
 
     def _split(
-        self, data: TrainingSet, given: TrainingSet | None, *, is_stream: bool
+        self, data: Dataset, given: Dataset | None, *, is_stream: bool
     ) -> np.ndarray:
         """Bring the holdout and the reference up to date; return the candidates."""
         if given is not None:
@@ -73,7 +72,7 @@ class SelectionRun:
         return candidates
 
     def fit(
-        self, data: TrainingSet, given: TrainingSet | None, n_keep: int
+        self, data: Dataset, given: Dataset | None, n_keep: int
     ) -> tuple[np.ndarray, np.ndarray, Decision]:
         """Return the kept rows, ascending, their weights and the decision."""
         candidates = self._split(data, given, is_stream=False)
@@ -81,15 +80,15 @@ class SelectionRun:
             kept = self._select_in_training(data, candidates, n_keep)
         else:
             kept = self._select(data, candidates, n_keep)
-        if self.balancing.is_reweighted:
-            self.model = self.balancing.fit_model(self._fresh_model(), data.take(kept))
+        if self.final_fit.is_reweighted:
+            self.model = self.final_fit.fit_model(self._fresh_model(), data.take(kept))
         elif not self.model.is_fitted:
             self.model = self._fresh_model().fit(data.take(kept))
         trained = data.take(kept) if self.holdout.is_crowded else None
         return kept, _even_weights(data, kept), self._decide(trained)
 
     def partial_fit(
-        self, data: TrainingSet, given: TrainingSet | None, fraction: float
+        self, data: Dataset, given: Dataset | None, fraction: float
     ) -> tuple[np.ndarray, np.ndarray, Decision]:
         """Keep as many rows as bring the whole stream up to `fraction`; perhaps none."""
         candidates = self._split(data, given, is_stream=True)
@@ -101,7 +100,7 @@ class SelectionRun:
             replay.remember(data.take(kept), self.rng)
         return kept, _even_weights(data, kept), self._decide()
 
-    def _select(self, data: TrainingSet, candidates: np.ndarray, n_keep: int) -> np.ndarray:
+    def _select(self, data: Dataset, candidates: np.ndarray, n_keep: int) -> np.ndarray:
         """Keep `n_keep` of the shuffled candidates, one large batch at a time."""
         groups = self.priorities.groups(data)
         table = self._tabulate(data, candidates)
@@ -141,14 +140,14 @@ class SelectionRun:
         return list(zip(batches, np.diff(n_kept).tolist(), ends_round, strict=True))
 
     def _select_in_training(
-        self, data: TrainingSet, candidates: np.ndarray, n_keep: int
+        self, data: Dataset, candidates: np.ndarray, n_keep: int
     ) -> np.ndarray:
         """Let a net select as it trains; return the rows that it selected most often."""
         groups = self.priorities.groups(data)[candidates]
         table = self._tabulate(data, candidates)
         is_mapped = isinstance(data.X, np.memmap) and not len(self.model.preprocessing)
         X = (RowView if is_mapped else take_rows)(data.X, candidates)
-        pool = TrainingSet(X, data.y[candidates], groups)
+        pool = Dataset.of(X, data.y[candidates])
         with tqdm(unit="epoch", disable=not self.verbose) as bar:
             selection = _NetSelection(self, table, groups, bar)
             self.model.fit_selecting(pool, selection)
@@ -163,10 +162,10 @@ class SelectionRun:
         """Return an unfitted model with a new seed."""
         return self.model.fresh(draw_seed(self.rng), self.priorities.classes)
 
-    def _decide(self, trained: TrainingSet | None = None) -> Decision:
+    def _decide(self, trained: Dataset | None = None) -> Decision:
         """Tune on the holdout or, where little was left for one, on a fold of `trained`."""
-        model, subgroups = self.model, self.priorities.subgroups
-        if not self.balancing.is_tuned:
+        model = self.model
+        if not self.final_fit.is_tuned:
             return Decision.untuned(model)
         judge, held = model, replace(self.holdout.held, X=self._holdout_input)
         weights = self.holdout.class_weights(model.classes)
@@ -176,8 +175,8 @@ class SelectionRun:
                 judge = self._fresh_model().fit(trained.take(np.flatnonzero(~is_test)))
                 held = trained.take(np.flatnonzero(is_test))
                 weights = np.full(len(weights), len(is_test) / is_test.sum())
-        held_out = HeldOut.score(judge, held, len(subgroups.names))
-        return self.balancing.decide_on_holdout(model, held_out, subgroups, weights)
+        held_out = HeldOut.score(judge, held)
+        return self.final_fit.decide_on_holdout(model, held_out, weights)
 
     def review(self, selected_groups: np.ndarray) -> float:
         """Judge the model on the holdout, tell the rule, and return the worst accuracy."""
@@ -190,7 +189,7 @@ class SelectionRun:
         self.history.record(selected_groups, self.rule.weights(), review)
         return math.nan if review is None else float(np.nanmin(review.accuracy))
 
-    def _loss(self, data: TrainingSet, rows: np.ndarray) -> np.ndarray:
+    def _loss(self, data: Dataset, rows: np.ndarray) -> np.ndarray:
         if not (self.rule.reads_loss and self.model.is_fitted):
             return np.full(len(rows), math.log(len(self.priorities.classes)))
         proba = self.model.as_proba(
@@ -198,7 +197,7 @@ class SelectionRun:
         )
         return own_loss(proba, self.priorities.codes(data.y[rows]))
 
-    def _tabulate(self, data: TrainingSet, candidates: np.ndarray) -> np.ndarray:
+    def _tabulate(self, data: Dataset, candidates: np.ndarray) -> np.ndarray:
         losses = np.zeros((len(candidates), 1), dtype=np.float32)
         if self.reference is not None:
             losses = self.reference.losses(data, candidates)
@@ -211,7 +210,7 @@ class SelectionRun:
         self._kept_classes.update(codes.tolist())
         return firsts[np.array(is_new, dtype=bool)]
 
-    def _learn(self, data: TrainingSet, kept: list[np.ndarray]) -> None:
+    def _learn(self, data: Dataset, kept: list[np.ndarray]) -> None:
         """Train on the last batch of `kept` or, if the model cannot, on all of them."""
         if not len(kept[-1]):
             return
@@ -228,11 +227,10 @@ class SelectionRun:
             ]
 
 
-def _even_weights(data: TrainingSet, kept: np.ndarray) -> np.ndarray:
+def _even_weights(data: Dataset, kept: np.ndarray) -> np.ndarray:
     """Return weights of 1 / group size among the kept rows."""
-    labels = TrainingSet(None, data.y[kept], data.subgroups[kept])
-    weights = group_weights(labels, "groups") if len(kept) else None
-    return np.empty(0) if weights is None else weights
+    labels = replace(data, X=None).take(kept)
+    return labels.evened("cells").row_weights if len(kept) else np.empty(0)
 
 
 @dataclass

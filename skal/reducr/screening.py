@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy.special import softmax
 
-from skal.data import TrainingSet, sum_by
+from skal.data import Dataset, sum_by
 from skal.data.blocks import cached_blocks
 from skal.decision.calibration import Calibration
 from skal.reducr.priorities import Priorities
@@ -36,7 +36,7 @@ class Screening:
     lifts: np.ndarray
 
     @classmethod
-    def read(cls, proba: np.ndarray, data: TrainingSet, priorities: Priorities) -> Self:
+    def read(cls, proba: np.ndarray, data: Dataset, priorities: Priorities) -> Self:
         """Read the reference's probabilities for shuffled rows; `data.X` is not used."""
         codes, (n_rows, n_classes) = priorities.codes(data.y), proba.shape
         sample = slice(min(_SAMPLE_ROWS, _SAMPLE_CELLS // n_classes))
@@ -45,7 +45,7 @@ class Screening:
         calibrated = softmax(calibration.logits(proba[sample]), axis=1)
 
         # Dividing by each cell's expected size evens out the classes within a subgroup.
-        subgroups, table = data.subgroups, priorities.group_table
+        subgroups, table = data.subgroups.codes, priorities.group_table
         sizes = sum_by(subgroups[sample], calibrated, len(table)) + 1
         balanced = np.log(calibrated / sizes[subgroups[sample]] + 1e-300)
         lifts = _level(balanced, codes[sample], subgroups[sample], table)

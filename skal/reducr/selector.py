@@ -9,10 +9,10 @@ from sklearn.utils.metaestimators import available_if
 
 from skal._sklearn import Interval, RealNotInt, StrOptions, check_parameters
 from skal.data import (
+    Dataset,
     Estimator,
     Rows,
     Subgroups,
-    TrainingSet,
     as_rows,
     distinct,
     read_complete_labels,
@@ -20,10 +20,10 @@ from skal.data import (
     share_of,
     take_rows,
 )
-from skal.data.rows import on_host
+from skal.data.containers import on_host
 from skal.decision import Decision
-from skal.decision.balancing import Balancing
 from skal.decision.base import SHARED_CONSTRAINTS, DecisionClassifier
+from skal.decision.final_fit import FinalFit
 from skal.reducr.plan import Plan, Run
 from skal.reducr.priorities import Priorities
 
@@ -219,6 +219,7 @@ class REDUCRSelector(DecisionClassifier):
         y_val: Any = None,
         subgroups: Any = None,
         subgroups_val: Any = None,
+        groups: Any = None,
     ) -> Self:
         """Select rows and fit the model on them.
 
@@ -242,6 +243,8 @@ class REDUCRSelector(DecisionClassifier):
         self : REDUCRSelector
             The fitted selector.
         """
+        if groups is not None:
+            raise NotImplementedError("REDUCRSelector does not take groups yet.")
         return self._fit(X, y, subgroups, (X_val, y_val, subgroups_val), is_sampler=False)
 
     @available_if(lambda self: hasattr(self._template(), "partial_fit"))
@@ -277,7 +280,7 @@ class REDUCRSelector(DecisionClassifier):
         self : REDUCRSelector
             The updated selector.
         """
-        if self._balancing().is_reweighted:
+        if self._final_fit().is_reweighted:
             raise ValueError(
                 "balance='reweight' refits on all kept rows, so it cannot stream."
             )
@@ -297,7 +300,7 @@ class REDUCRSelector(DecisionClassifier):
             )
         data = run.priorities.encode(X, y, found, "The chunk")
         given = _read_holdout(run.priorities, X_val, y_val, subgroups_val)
-        run.balancing = self._balancing()  # `set_params` may have changed it
+        run.final_fit = self._final_fit()  # `set_params` may have changed it
         return self._finish(run, *run.partial_fit(data, given, self.fraction))
 
     def fit_resample(self, X: Rows, y: Any, *, subgroups: Any = None) -> tuple[Any, Any]:
@@ -326,8 +329,8 @@ class REDUCRSelector(DecisionClassifier):
         found = read_subgroups(subgroups, X)
         return X, read_complete_labels(y, X), found
 
-    def _balancing(self) -> Balancing:
-        return Balancing(self.balance, self.objective)
+    def _final_fit(self) -> FinalFit:
+        return FinalFit(self.balance, self.objective)
 
     def _fit(
         self, X: Rows, y: Any, subgroups: Any, val: tuple[Any, ...], *, is_sampler: bool
@@ -337,7 +340,7 @@ class REDUCRSelector(DecisionClassifier):
         run = plan.run_for_fit(is_sampler=is_sampler)
         X, given = plan.open_pool(run, X, _read_holdout(plan.priorities, *val))
         n_keep = max(share_of(len(y), self.fraction), len(self.classes_))
-        return self._finish(run, *run.fit(TrainingSet(X, y, found.codes), given, n_keep))
+        return self._finish(run, *run.fit(Dataset(X, y, found), given, n_keep))
 
     def _start(self, X: Rows, classes: np.ndarray, subgroups: Subgroups) -> Plan:
         if len(classes) < 2:
@@ -351,7 +354,7 @@ class REDUCRSelector(DecisionClassifier):
         return plan
 
     def _plan(self, X: Rows, classes: np.ndarray, subgroups: Subgroups) -> Plan:
-        return Plan(self, self._template(X), self._balancing(), classes, subgroups)
+        return Plan(self, self._template(X), self._final_fit(), classes, subgroups)
 
     def _finish(
         self, run: Run, kept: np.ndarray, weights: np.ndarray, decision: Decision
@@ -364,7 +367,7 @@ class REDUCRSelector(DecisionClassifier):
 
 def _read_holdout(
     priorities: Priorities, X: Rows, y: Any, subgroups: Any
-) -> TrainingSet | None:
+) -> Dataset | None:
     if X is None:
         if y is not None or subgroups is not None:
             raise ValueError("y_val and subgroups_val need X_val.")

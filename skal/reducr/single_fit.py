@@ -12,11 +12,11 @@ import pandas as pd
 from scipy.special import softmax
 from tqdm.auto import tqdm
 
-from skal.data import TrainingSet, check_memory, draw_seed
-from skal.data.rows import NotNumericError
-from skal.data.splits import deal_folds, find_copies
+from skal.data import Dataset, check_memory, draw_seed
+from skal.data.containers import NotNumericError
+from skal.data.folds import deal_folds, find_copies
 from skal.decision import Decision
-from skal.decision.balancing import Balancing
+from skal.decision.final_fit import FinalFit
 from skal.decision.held_out import HeldOut
 from skal.models import ClassifierAdapter, attempt_fit
 from skal.reducr.cheap import is_flexible
@@ -54,7 +54,7 @@ class SingleFitRun:
     holdout: LeanHoldout
     rng: np.random.Generator
     verbose: int
-    balancing: Balancing
+    final_fit: FinalFit
     #: Whether the rows must suit a fit without weights, by whatever model.
     is_sampler: bool
 
@@ -62,14 +62,14 @@ class SingleFitRun:
         self.history = History(self.priorities)
 
     def fit(
-        self, data: TrainingSet, given: TrainingSet | None, n_keep: int
+        self, data: Dataset, given: Dataset | None, n_keep: int
     ) -> tuple[np.ndarray, np.ndarray, Decision]:
         """Return the kept rows, ascending, their weights and the decision."""
         if given is not None:
             self.holdout.give(given)
         with tqdm(total=3, unit="step", disable=not self.verbose) as bar:
             candidates = self.holdout.split(data, self.rng, is_stream=False)
-            labels = TrainingSet(None, data.y[candidates], data.subgroups[candidates])
+            labels = replace(data, X=None).take(candidates)
             proba = self._reference_proba(data, candidates, n_keep)
             screening = Screening.read(proba, labels, self.priorities)
             shares = softmax(_LIFT_POWER * screening.lifts)
@@ -99,7 +99,7 @@ class SingleFitRun:
         return self.model.takes_weights and not self.model.preprocessing.resamples
 
     def _reference_proba(
-        self, data: TrainingSet, candidates: np.ndarray, n_keep: int
+        self, data: Dataset, candidates: np.ndarray, n_keep: int
     ) -> np.ndarray:
         """Score the candidates by a fit on `X_val`, or each half by a fit on the other."""
         shape = len(data.y), len(self.priorities.classes)
@@ -117,10 +117,10 @@ class SingleFitRun:
                 proba[rows[is_scored]] = self.reference.proba(data, rows[is_scored])
         return proba[candidates]
 
-    def _fit_reference(self, data: TrainingSet, rows: np.ndarray, size: int) -> None:
+    def _fit_reference(self, data: Dataset, rows: np.ndarray, size: int) -> None:
         """Fit on up to `size` of the rows, equally many of each cell."""
         if len(rows) > size:
-            cells = self.priorities.cells.of(data.y[rows], data.subgroups[rows])
+            cells = self.priorities.cells.of(data.y[rows], data.subgroups.codes[rows])
             chances = inclusion_chances(1 / np.bincount(cells)[cells], size)
             rows = rows[draw_systematic(chances, cells, self.rng)]
         fit = partial(self.reference.fit, data.take(rows), self.rng, self.holdout.is_given)
@@ -133,7 +133,7 @@ class SingleFitRun:
         self.history.notes.append(note.strip())
 
     def _draw(
-        self, labels: TrainingSet, screening: Screening, shares: np.ndarray, n_keep: int
+        self, labels: Dataset, screening: Screening, shares: np.ndarray, n_keep: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return places among the candidates, and their weights.
 
@@ -158,18 +158,18 @@ class SingleFitRun:
         worth = _with_totals(worth, groups, shares)
 
         chances = _chances(worth * hardness, codes, n_keep)
-        cells = self.priorities.cells.of(labels.y, labels.subgroups)
+        cells = self.priorities.cells.of(labels.y, labels.subgroups.codes)
         places = draw_systematic(chances, cells, self.rng)
         weights = _with_totals(worth[places] / chances[places], groups[places], shares)
         return places, weights / weights.mean()
 
     def _fit(
-        self, model: ClassifierAdapter, kept: TrainingSet, weights: np.ndarray
+        self, model: ClassifierAdapter, kept: Dataset, weights: np.ndarray
     ) -> ClassifierAdapter:
-        if self.balancing.is_reweighted and not self._can_weigh:
-            return self.balancing.fit_model(model, kept)
+        if self.final_fit.is_reweighted and not self._can_weigh:
+            return self.final_fit.fit_model(model, kept)
         # A flexible model gains from dense rows at the boundary; weights would undo that.
-        needs_weights = self.balancing.is_reweighted or not is_flexible(model)
+        needs_weights = self.final_fit.is_reweighted or not is_flexible(model)
         if not (needs_weights and self._can_weigh):
             return model.fit(kept)
         if model.balances_classes:  # or the rare classes would be lifted twice
@@ -179,15 +179,15 @@ class SingleFitRun:
             # The rows tell more than as many random ones, and less than all. So a penalty
             # gets the geometric mean of the strengths that it would have on those two.
             weights = weights / np.sqrt(self.holdout.fraction)
-        return model.fit(kept, weigh=lambda _: weights)
+        return model.fit(kept.weighted(weights))
 
     def _score_holdout(
-        self, data: TrainingSet, kept: np.ndarray, weights: np.ndarray
+        self, data: Dataset, kept: np.ndarray, weights: np.ndarray
     ) -> HeldOut:
         """Score the holdout; its rows that were kept, by models that did without them."""
         model, held = self.model, self.holdout.held
         held = replace(held, X=model.open_pool(held.X))
-        held_out = HeldOut.score(model, held, len(self.priorities.subgroups.names))
+        held_out = HeldOut.score(model, held)
         if self.holdout.shared_rows is None or model.is_frozen:
             return held_out
 
@@ -206,20 +206,20 @@ class SingleFitRun:
                 self.history.notes.append(f"Judged on some of its training rows: {cause}")
                 continue
             rows = held_out.rows[is_scored]
-            held_out.scores[is_scored] = held_out.aligned_scores(fitted, held.X, rows)
+            held_out.scores[is_scored] = fitted.scores_for(model.classes, held.X, rows)
         return held_out
 
     def _decide(self, held_out: HeldOut) -> Decision:
-        model, subgroups = self.model, self.priorities.subgroups
-        if not self.balancing.is_tuned:
+        model = self.model
+        if not self.final_fit.is_tuned:
             return Decision.untuned(model)
         weights = self.holdout.class_weights(model.classes)
-        return self.balancing.decide_on_holdout(model, held_out, subgroups, weights)
+        return self.final_fit.decide_on_holdout(model, held_out, weights)
 
     def _review(self, held_out: HeldOut) -> Review:
         proba = self.model.as_proba(held_out.scores, self.priorities.classes)
-        y = self.model.classes[held_out.codes]
-        return self.history.review(proba, TrainingSet(None, y, held_out.subgroups))
+        y = self.model.classes[held_out.data.y]
+        return self.history.review(proba, Dataset(None, y, held_out.data.subgroups))
 
 
 def _with_totals(values: np.ndarray, groups: np.ndarray, totals: np.ndarray) -> np.ndarray:

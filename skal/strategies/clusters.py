@@ -9,8 +9,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.extmath import randomized_svd
 
 from skal.data import draw_seed, row_blocks
+from skal.data.containers import as_dense
 from skal.data.distances import Points
-from skal.data.rows import as_dense
 from skal.data.threads import one_thread
 from skal.strategies.seeding import draw_far_rows
 

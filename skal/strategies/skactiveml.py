@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from skal._sklearn import HasMethods
-from skal.data import Estimator, TrainingSet, draw_seed, seeded_clone
-from skal.data.rows import as_dense
+from skal.data import Dataset, Estimator, draw_seed, seeded_clone
+from skal.data.containers import as_dense
 from skal.models import adapt
 from skal.strategies.base import Strategy
 from skal.strategies.pool import Pool
@@ -100,7 +100,7 @@ class _OnCodes(ClassifierMixin, BaseEstimator):
         self.classifier, self.labels, self.seed = classifier, labels, seed
 
     def fit(self, X: np.ndarray, y: np.ndarray) -> Self:
-        data = TrainingSet(X, self.labels[y.astype(np.intp)], np.zeros(len(y), np.intp))
+        data = Dataset.of(X, self.labels[y.astype(np.intp)])
         self.model_ = adapt(self.classifier, self.seed, self.labels).fit(data)
         self.classes_ = np.arange(len(self.labels))
         return self

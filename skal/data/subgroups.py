@@ -1,20 +1,17 @@
 """Subgroups in each of their forms, and the class × subgroup cells that they make."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
-from skal._sklearn import safe_indexing
 from skal.data.alignment import check_aligned
-from skal.data.labels import class_codes, find_gaps
-from skal.data.rows import Rows, count_rows, on_host
+from skal.data.containers import Rows, container, count_rows, is_frame, on_host
+from skal.data.target import class_codes, find_gaps
 
 #: Fractional numbers with more distinct values than this are a measurement.
 _MAX_FRACTIONAL_VALUES = 50
@@ -32,6 +29,14 @@ class Subgroups:
     names: list[Any]
     #: The columns of X that were read, if the subgroups were given that way.
     columns: list[Any] | None = None
+
+    def take(self, rows: np.ndarray) -> Self:
+        """Return the subgroups of some rows, with all of the names."""
+        return replace(self, codes=self.codes[rows])
+
+    def named_as(self, names: list[Any]) -> Self:
+        """Return the same subgroups, numbered by `names`, which must hold them all."""
+        return replace(self, codes=self.codes_among(names), names=names)
 
     def read_more(self, subgroups: Any, X: Rows, suffix: str) -> "Subgroups":
         """Read the subgroups of `X_<suffix>`: from the same columns, unless given."""
@@ -114,8 +119,7 @@ def read_subgroups(subgroups: Any, X: Rows, *, by_name: bool | None = None) -> S
     keys = None
     if _names_columns(subgroups, n_rows) if by_name is None else by_name:
         keys = as_column_keys(subgroups)
-    for part in subgroups if _lists_series(subgroups) else [subgroups]:
-        check_aligned(part, X, "subgroups")
+    check_aligned(subgroups, X, "subgroups")
     columns = [_column_of(X, key) for key in keys] if keys else _split_columns(subgroups)
     if (length := len(columns[0])) != n_rows:
         raise ValueError(f"subgroups has {length} rows, but there are {n_rows}.")
@@ -162,16 +166,8 @@ def _names_columns(subgroups: Any, n_rows: int) -> bool:
 
 
 def _column_of(X: Rows, key: Any) -> np.ndarray:
-    if nw.dependencies.is_into_dataframe(X):
-        frame = nw.from_native(X, eager_only=True)
-        if key in frame.columns:
-            return frame.get_column(key).to_numpy()
-    elif isinstance(X, Mapping) and key in X:
-        return np.asarray(on_host(X[key]))
-    shape: Any = getattr(X, "shape", ())
-    if isinstance(key, Integral) and len(shape) == 2 and -shape[1] <= key < shape[1]:
-        column = safe_indexing(X, [key], axis=1)
-        return np.ravel(column.toarray() if sparse.issparse(column) else on_host(column))
+    if (column := container(X).column(key)) is not None:
+        return column
     raise ValueError(
         f"subgroups names the column {key!r}, which X does not have. If X has no column "
         "names, or an earlier step dropped that column, pass the values themselves: "
@@ -187,9 +183,8 @@ def _lists_series(values: Any) -> bool:
 def _split_columns(values: Any) -> list[np.ndarray]:
     if _lists_series(values):
         return [column.to_numpy() for column in values]
-    if nw.dependencies.is_into_dataframe(values):
-        frame = nw.from_native(values, eager_only=True)
-        return [column.to_numpy() for column in frame.iter_columns()]
+    if is_frame(values):
+        return list(container(values).columns())
     # A list goes through objects, or NumPy would turn NaN among strings into "nan".
     array = np.asarray(on_host(values), dtype=None if hasattr(values, "dtype") else object)
     if array.ndim not in (1, 2):
