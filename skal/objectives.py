@@ -338,7 +338,7 @@ class Cost(Objective):
 
     def _orders(self, classes: np.ndarray) -> list[list[int]]:
         """Return where the classes are, on each axis of a frame that names them."""
-        names, axes = _as_names(classes), map(_as_names, getattr(self.matrix, "axes", ()))
+        names, axes = as_names(classes), map(as_names, getattr(self.matrix, "axes", ()))
         return [list(map(own.index, names)) for own in axes if set(own) == set(names)]
 
 
@@ -392,9 +392,9 @@ def as_objective(objective: Any) -> Objective:
     return objective if isinstance(objective, Objective) else _Function(objective)
 
 
-def _as_names(labels: Any) -> list[str]:
+def as_names(labels: Any) -> list[str]:
     """Return labels as text, in which 1, 1.0 and a CSV file's heading "1" are alike."""
-    return [str(label).removesuffix(".0") for label in labels.tolist()]
+    return [str(label).removesuffix(".0") for label in labels]
 
 
 def _are_trusted(label_counts: np.ndarray) -> np.ndarray:

@@ -201,7 +201,7 @@ ONE_CELL_CHANGED[12_345, 2] += 1e-9
     [
         (lambda path: None, X[::-1], "changed or reordered"),
         (lambda path: None, ONE_CELL_CHANGED, "changed or reordered"),
-        (lambda path: run_sql(path, "PRAGMA user_version = 3"), X, "format 3, newer"),
+        (lambda path: run_sql(path, "PRAGMA user_version = 4"), X, "format 4, newer"),
         (lambda path: run_sql(path, "PRAGMA application_id = 0"), X, "not a skal campaign"),
         (lambda path: path.write_text("row,label\n" * 50), X, "not a skal campaign"),
         (lambda path: path.write_text("x"), X, "not a skal campaign"),
@@ -279,9 +279,19 @@ def test_sheets_of_format_1_are_read_after_the_rows_took_ids_and_moved(tmp_path)
     path.write_text("row,label\n15,no\n")
     with pytest.warns(DisagreementWarning, match="stay as they were"):
         campaign.read_sheet(path, by="third")
+    campaign.assign(["p21", "p22"], "third")  # too late for a sheet without keys
     path.write_text("row,label\n21,no\n22,no\n18,no\n")
-    with pytest.raises(ValueError, match="never asked for most rows"):
+    with pytest.raises(ValueError, match="never asked for most"):
         campaign.read_sheet(path)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_sheet_that_was_read_under_format_1_changes_nothing(tmp_path):
+    (campaign := open_format_1(tmp_path)).withdraw(27)
+    log, path = campaign.log, tmp_path / "filled.csv"
+    path.write_text("row,label\n0,no\n27,yes\n")
+    assert campaign.read_sheet(path, by="first") == {}
+    assert campaign.log.equals(log)
 
 
 def test_blank_labels_of_format_1_open_and_can_be_removed(tmp_path):
@@ -313,6 +323,35 @@ def test_a_file_of_format_2_opens_and_reads_its_sheet(tmp_path):
     assert report.audit.n_audited.sum() >= 6
     assert campaign.read_sheet(DATA / "sheet-format-2.csv") == {"p10": "fraud"}
     assert campaign.log.by.iloc[-1] == "second"
+
+
+def test_a_file_of_format_2_is_checked_and_gains_the_full_check(tmp_path):
+    """Never regenerate this file: its ids count 300 rows, of which it remembers 100."""
+    path = Path(shutil.copy(DATA / "campaign-format-2-counted.db", tmp_path))
+    pool, ids = np.arange(900.0).reshape(300, 3) % 301, np.arange(300)
+    before, corrected = path.read_bytes(), pool.copy()
+    corrected[0, 1] = -1
+    for export in pool[::-1], pool[::-1] / [1, 1, 7], np.delete(pool, 298, axis=0):
+        with pytest.raises(ValueError, match="trust_ids=True"):
+            open_campaign(path, export, ids=ids[: len(export)])
+    assert path.read_bytes() == before
+    assert open_campaign(path, corrected, ids=ids).labels == {1: "no", 2: "yes"}
+    with pytest.raises(ValueError, match=r"other ids \(see the ids \[1, 2\]"):
+        open_campaign(path, corrected[np.r_[0, 2, 1, 3:300]], ids=ids)
+
+
+def test_a_file_of_format_3_opens_and_reads_its_sheet(tmp_path):
+    """Never regenerate this file or its sheet: they stand for those that users have."""
+    path, ids = shutil.copy(DATA / "campaign-format-3.db", tmp_path), np.arange(1, 31)
+    options = {"estimator": make_people_model()}
+    for export in FORMAT_1_POOL[::-1], FORMAT_1_POOL.iloc[[*range(28), 29, 28]]:
+        with pytest.raises(ValueError, match="trust_ids=True"):
+            open_campaign(path, export, ids=ids, **options)
+    campaign = open_campaign(path, FORMAT_1_POOL[::-1], ids=ids[::-1], **options)
+    assert campaign.labels == {30: "no", 1: "fraud", 2: "no"}
+    with pytest.warns(UserWarning, match="read before"):
+        assert campaign.read_sheet(DATA / "sheet-format-3.csv") == {}
+    assert list(campaign.pending) == [3]
 
 
 def test_ids_and_outlines_never_change():

@@ -7,11 +7,15 @@ import pandas as pd
 import polars as pl
 import pytest
 from scipy import sparse
+from sklearn.dummy import DummyClassifier
 
-from skal import Campaign
+from skal import ActiveLearner, Campaign
+from skal.data.containers import RowView
 from tests.campaigns import FRAME, TRUTH, filled, start
 
 SHUFFLED = FRAME.sample(frac=1, random_state=0)
+CORRECTED = FRAME.copy()
+CORRECTED.iloc[12, 2] = 0
 
 
 @pytest.mark.parametrize(
@@ -119,15 +123,190 @@ def test_positions_and_answers_for_other_rows_are_refused():
     assert campaign.labels == by_id[[5, 9, 1, 2, 49, 48]].to_dict()
 
 
-def test_a_default_index_that_stays_while_rows_move_is_refused(tmp_path):
-    path = tmp_path / "c.db"
-    start(FRAME.reset_index(drop=True), path=path).tell(50, "yes")
-    for moved in SHUFFLED, FRAME.drop("r20").assign(extra=1):
-        with pytest.raises(ValueError, match="turned up under other ids"):
-            start(moved.reset_index(drop=True), path=path)
-    with pytest.warns(UserWarning, match="cannot tell whether they moved"):
-        rounded = start(FRAME.reset_index(drop=True).round(), path=path)
-    assert rounded.labels == {50: "yes"}
+def make_pool(kind, n_rows, rng):
+    numbers = pd.DataFrame(rng.normal(size=(n_rows, 4))).add_prefix("x")
+    letters = pd.DataFrame(rng.choice(list("abcd"), (n_rows, 3))).add_prefix("c")
+    texts = pd.DataFrame({"text": [f"ticket {row}" for row in range(n_rows)]})
+    return {
+        "numbers": numbers,
+        "wide": pd.DataFrame(rng.normal(size=(n_rows, 20))).add_prefix("x"),
+        "letters": letters,
+        "texts": texts,
+        "grouped": letters[["c0"]].join(numbers.x0).sort_values("c0", ignore_index=True),
+    }[kind]
+
+
+def open_pool(path, pool, ids, **options):
+    learner = ActiveLearner(DummyClassifier(), "random", budget=1.0, random_state=0)
+    return Campaign(learner, pool, ids=ids, path=path, **options)
+
+
+def corrected(pool, rng, n_cells=3):
+    pool = pool.copy()
+    for row in rng.choice(len(pool) - 1, n_cells, replace=False):
+        column = rng.integers(pool.shape[1])
+        pool.iloc[row, column] *= 2
+    return pool
+
+
+def rewritten(pool, rng):
+    name = rng.choice(pool.columns)
+    return pool.assign(**{name: pool[name] * 2})
+
+
+def swapped(pool, rng):
+    order, pair = np.arange(len(pool)), rng.choice(len(pool), 2, replace=False)
+    order[pair] = pair[::-1]
+    return pool.iloc[order]
+
+
+def with_new_row(pool, rng):
+    new, place = rewritten(pool[:1], rng).set_axis([-1]), rng.integers(len(pool))
+    return pd.concat([pool[:place], new, pool[place:]])
+
+
+#: The index says which row is which, and skal never sees it.
+MOVES = [
+    lambda pool, rng: pool.sample(frac=1, random_state=rng),
+    lambda pool, rng: pool.sort_values(list(pool.columns)),
+    lambda pool, rng: pool.drop(rng.choice(pool.index)),
+    lambda pool, rng: pool.drop(rng.choice(pool.index[-4:])),
+    swapped,
+    with_new_row,
+]
+EDITS = [
+    corrected,
+    rewritten,
+    lambda pool, rng: pool.assign(extra=rng.normal(size=len(pool))),
+    lambda pool, rng: pool.iloc[:, ::-1],
+    lambda pool, rng: pool.iloc[:, -max(1, pool.shape[1] - 1) :],
+]
+COUNTS = [
+    np.arange,
+    lambda n: np.arange(n) + 1,
+    lambda n: np.arange(n) + 1.0,
+    lambda n: np.arange(n).astype(str),
+    lambda n: np.array([f"row {number:04d}" for number in range(1, n + 1)]),
+]
+KINDS = ["numbers", "wide", "letters", "texts", "grouped"]
+
+
+def count_strays(path, kind, seed):
+    """Export a pool thrice with fresh row numbers; return the labels on other rows."""
+    rng = np.random.default_rng(seed)
+    pool, count = make_pool(kind, 150, rng), COUNTS[seed % len(COUNTS)]
+    with_numbers = (lambda p: p.assign(n=count(len(p)))) if seed % 3 == 0 else pd.DataFrame
+    first = open_pool(path, with_numbers(pool), count(150))
+    first.tell(count(150), [f"of {row}" for row in pool.index])
+    before, n_strays = path.read_bytes(), 0
+    for _ in range(3):
+        export = pool
+        for steps in MOVES, EDITS:
+            for step in rng.choice(steps, rng.integers(3), replace=False):
+                export = step(export, rng)
+        ids = count(len(export))
+        try:
+            labels = open_pool(path, with_numbers(export), ids).labels
+        except ValueError as error:
+            if "trust_ids=True" not in str(error) or path.read_bytes() != before:
+                raise
+            continue
+        # Nothing could tell a row from its copy.
+        contents = {f"of {row}": values for row, *values in pool.itertuples()}
+        for name, row in zip(ids.tolist(), export.index, strict=True):
+            own = labels.get(name)
+            n_strays += own is not None and contents.get(own) != contents.get(f"of {row}")
+        pool, before = export, path.read_bytes()
+    return n_strays
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_mix_of_edits_puts_a_label_on_another_row(kind, tmp_path):
+    assert not any(count_strays(tmp_path / f"{seed}.db", kind, seed) for seed in range(8))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_real_key_that_counts_takes_reordering_new_columns_and_corrections(
+    kind, tmp_path
+):
+    for seed, count in enumerate(COUNTS):
+        rng, path = np.random.default_rng(seed), tmp_path / f"{seed}.db"
+        pool = make_pool(kind, 150, rng).set_axis(count(150))
+        open_pool(path, pool, pool.index).tell(pool.index, list(map(str, pool.index)))
+        for step in corrected, EDITS[2], MOVES[0], corrected, MOVES[2]:
+            pool = step(pool, rng)
+            labels = open_pool(path, pool, pool.index).labels
+            assert labels == {row: str(row) for row in pool.index}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("row", [0, 148])
+def test_one_deleted_row_is_refused_under_ids_that_count(kind, row, tmp_path):
+    pool = make_pool(kind, 150, np.random.default_rng(0))
+    pool = pool.iloc[[*range(149), 148]].reset_index(drop=True)  # it ends in two copies
+    open_pool(tmp_path / "c.db", pool, range(150))
+    with pytest.raises(ValueError, match="turned up under other ids"):
+        open_pool(tmp_path / "c.db", pool.drop(row), range(149))
+
+
+@pytest.mark.parametrize("kind", ["numbers", "letters"])
+@pytest.mark.parametrize("step", [MOVES[0], MOVES[2]])
+def test_a_count_that_was_then_shuffled_or_filtered_is_refused(kind, step, tmp_path):
+    rng = np.random.default_rng(0)
+    pool = make_pool(kind, 150, rng)
+    open_pool(tmp_path / "c.db", pool, pool.index)
+    export = step(step(pool, rng).reset_index(drop=True), rng)
+    with pytest.raises(ValueError, match="turned up under other ids"):
+        open_pool(tmp_path / "c.db", export, export.index)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        np.asarray,
+        sparse.csr_array,
+        pl.from_pandas,
+        lambda pool: list(map(str, pool.x0)),
+        lambda pool: {"a": pool.to_numpy()[:, :2], "b": pool.x2.to_numpy()},
+        lambda pool: RowView(pool.to_numpy(), np.arange(len(pool))),
+    ],
+)
+def test_any_container_is_checked(form, tmp_path):
+    path, numbers = tmp_path / "c.db", FRAME.index.get_indexer(SHUFFLED.index)
+    open_pool(path, form(FRAME), range(60)).tell(12, "yes")
+    with pytest.raises(ValueError, match="turned up under other ids"):
+        open_pool(path, form(FRAME.drop("r58")), range(59))
+    assert open_pool(path, form(CORRECTED), range(60)).labels == {12: "yes"}
+    assert open_pool(path, form(SHUFFLED), numbers).labels == {12: "yes"}
+
+
+@pytest.mark.parametrize(
+    "export", [FRAME + 1, pd.concat([FRAME[:59], FRAME[:1] + 1]), FRAME.add_prefix("new ")]
+)
+def test_what_cannot_be_told_apart_is_refused_until_it_is_confirmed(export, tmp_path):
+    open_pool(path := tmp_path / "c.db", FRAME, range(60)).tell(59, "yes")
+    with pytest.raises(ValueError, match=r"cannot tell.*trust_ids=True"):
+        open_pool(path, export, range(60))
+    open_pool(path, export, range(60), trust_ids=True)
+    assert open_pool(path, export, range(60)).labels == {59: "yes"}
+    with pytest.raises(ValueError, match="turned up under other ids"):
+        open_pool(path, export[::-1], range(60))
+
+
+def test_rows_that_left_are_remembered(tmp_path):
+    open_pool(path := tmp_path / "c.db", FRAME, range(60)).tell([5, 55], ["no", "yes"])
+    open_pool(path, FRAME[:50].assign(extra=1), range(50))
+    with pytest.raises(ValueError, match="cannot tell"):
+        open_pool(path, pd.concat([FRAME[:50], FRAME[50:] + 1]), range(60))
+    assert open_pool(path, FRAME, range(60)).labels == {5: "no", 55: "yes"}
+
+
+def test_ids_that_are_no_count_take_any_change_but_a_clear_mix_up(tmp_path):
+    ids = [uuid.UUID(int=2**100 + row) for row in range(60)]
+    open_pool(path := tmp_path / "c.db", FRAME + 1, ids).tell(ids[3], "yes")
+    assert open_pool(path, FRAME, ids).labels == {ids[3]: "yes"}
+    with pytest.raises(ValueError, match="turned up under other ids"):
+        open_pool(path, SHUFFLED, ids)
 
 
 def test_a_file_takes_ids_with_its_unchanged_pool_and_then_needs_them(tmp_path):
@@ -143,10 +322,6 @@ def test_a_file_takes_ids_with_its_unchanged_pool_and_then_needs_them(tmp_path):
         start(ids=None, path=path)
     with pytest.warns(UserWarning, match="Are these the same ids"):
         start(FRAME.add_prefix("other ", axis=0), path=path)
-
-
-CORRECTED = FRAME.copy()
-CORRECTED.iloc[12, 2] = 0
 
 
 @pytest.mark.parametrize(

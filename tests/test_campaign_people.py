@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from skal import DisagreementWarning
-from skal.objectives import Cost
+from skal.objectives import Cost, MinRecall
 from tests.campaigns import FRAME, TRUTH, filled, start, vote
 
 pytestmark = pytest.mark.filterwarnings("error::skal.DisagreementWarning")
@@ -155,6 +155,42 @@ def test_every_answer_is_logged_once_and_a_mended_sheet_counts(tmp_path):
     assert (len(campaign.log), len(campaign.report().ties)) == (7, 1)
 
 
+def refill(sheet, labels):
+    pd.read_csv(sheet).assign(label=labels).to_csv(sheet, index=False)
+    return sheet
+
+
+@pytest.mark.parametrize("by", ["a", None])
+def test_what_changed_in_a_sheet_counts_and_an_earlier_version_does_not(by, tmp_path):
+    def read(*labels):
+        return start(path=tmp_path / "c.db").read_sheet(refill(first, labels))
+
+    campaign = start(path=tmp_path / "c.db")
+    campaign.assign(["r1", "r2", "r3"], by)
+    first = filled(campaign, tmp_path, "no", by)
+    read("no", "no", None)
+    vote(campaign, tmp_path, by, r3="maybe")
+    with pytest.warns(DisagreementWarning, match="new labels count"):
+        assert read("yes", "no", None) == {"r1": "yes"}
+    log = campaign.log
+    with pytest.warns(UserWarning, match=r"read before.*\['r1'\]"):
+        assert read("no", "no", None) == {}
+    assert read("yes", "no", None) == {}
+    assert campaign.log.equals(log)
+    with pytest.warns(DisagreementWarning):  # without a name, r3 is another sheet's
+        changes = read("no", "no", "yes")
+    assert changes == {"r1": "no"} | ({"r3": "yes"} if by else {})
+
+
+def test_a_correction_without_a_name_yields_to_votes_and_to_tell(tmp_path):
+    (campaign := start()).assign(["r1", "r2"], None)
+    campaign.read_sheet(sheet := filled(campaign, tmp_path, "no"))
+    campaign.tell("r1", "no")
+    vote(campaign, tmp_path, "a", r2="no")
+    with pytest.warns(DisagreementWarning, match="stay as they were"):
+        assert campaign.read_sheet(refill(sheet, "yes")) == {}
+
+
 def test_a_warning_that_is_raised_stores_nothing(tmp_path):
     campaign = start()
     campaign.tell("r1", "no")
@@ -276,7 +312,82 @@ def test_exact_matches_win_and_y_is_never_folded():
     assert campaign.report().class_counts == {"yes": 6}
 
 
-def test_renaming_a_class_warns_that_costs_are_for_the_old_ones():
-    campaign = start(objective=Cost(1 - np.eye(3)))
-    with pytest.warns(UserWarning, match=r"with one for \['no', 'unclear', 'yes'\]"):
-        campaign.rename_class("maybe", "unclear")
+COSTS = pd.DataFrame([[0, 20], [1, 0]], ["yes", "no"], ["yes", "no"])
+
+
+def yes_recall(matrix):
+    return matrix[1, 1] / matrix[1].sum() + 0.1 * matrix[0, 0] / matrix[0].sum()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("objective", "name"),
+    [
+        (MinRecall(0.8, "yes"), "fraud"),
+        (Cost(COSTS), "fraud"),
+        (Cost(COSTS.reset_index(drop=True)), "fraud"),
+        (Cost([[0, 1], [20, 0]]), "true"),  # which sorts as "yes" does
+        (Cost(1 - np.eye(2)), "fraud"),
+        (yes_recall, "true"),
+        (np.trace, "fraud"),
+    ],
+)
+def test_an_objective_keeps_its_meaning_after_a_rename(objective, name, tmp_path):
+    options = {"objective": objective, "path": tmp_path / "c.db"}
+    campaign = start(y=TRUTH[:50].reindex(FRAME.index), classes=["no", "yes"], **options)
+    before = campaign.fit().predict(FRAME) == "yes"
+    campaign.rename_class("yes", name)
+    reopened = [start(classes=c, **options) for c in (None, ["no", "yes"], ["no", name])]
+    for own in campaign, *reopened:
+        assert np.mean(((model := own.fit()).predict(FRAME) == name) == before) > 0.9
+    assert model.decision_.objective_met
+    assert len(campaign.ask(4, audit=True)) == 4
+    assert campaign.report().n_pending == 4
+
+
+@pytest.mark.parametrize(
+    ("objective", "change", "cause"),
+    [
+        (Cost(np.tri(3)), lambda c: c.rename_class("yes", "fraud"), "pandas frame"),
+        (Cost(pd.DataFrame(np.tri(3))), lambda c: c.rename_class("no", "z"), "frame"),
+        (Cost(np.tri(3)), lambda c: c.remove_class("no"), "former classes"),
+        (
+            Cost(pd.DataFrame(np.tri(3), ["yes", "no", "maybe"])),
+            lambda c: c.merge_classes(["maybe"], "no"),
+            "were merged",
+        ),
+        (MinRecall(0.8, "maybe"), lambda c: c.remove_class("maybe"), "was removed"),
+        (
+            yes_recall,
+            lambda c: c.rename_class("yes", "fraud"),
+            "confirm that with classes=",
+        ),
+    ],
+)
+def test_an_objective_that_became_ambiguous_is_refused(objective, change, cause, tmp_path):
+    campaign = start(y=TRUTH, objective=objective, path=tmp_path / "c.db")
+    with pytest.warns(UserWarning, match="cannot be fitted now"):
+        change(campaign)
+    campaign.add_class("other")  # so that a removed class has a successor
+    with pytest.raises(ValueError, match=cause):
+        campaign.fit()
+    with pytest.raises(ValueError, match=cause):
+        start(objective=objective, path=tmp_path / "c.db")
+
+
+def test_a_cost_frame_follows_renamed_numbers_and_drops_a_removed_class():
+    costs = pd.DataFrame(np.arange(9.0).reshape(3, 3), [0, 2, 1], [0, 2, 1])
+    campaign = start(y=(TRUTH == "yes") * 1, classes=[0, 1, 2], objective=Cost(costs))
+    campaign.rename_class(0, 7)
+    campaign.remove_class(2)
+    found = campaign.fit().objective.matrix
+    assert found.to_dict("index") == {7: {7: 0, 1: 2}, 1: {7: 6, 1: 8}}
+
+
+def test_an_objective_may_be_written_anew_for_the_new_classes(tmp_path):
+    campaign = start(y=TRUTH, path=tmp_path / "c.db")
+    campaign.merge_classes(["maybe", "yes"], "fraud")
+    for objective in MinRecall(0.8, "fraud"), Cost([[0, 20], [1, 0]]), yes_recall:
+        options = {"classes": ["fraud", "no"]} if callable(objective) else {}
+        model = start(objective=objective, path=tmp_path / "c.db", **options).fit()
+        assert model.decision_.objective_met

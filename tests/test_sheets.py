@@ -1,6 +1,8 @@
 """The spreadsheet round trip."""
 
 import csv
+import tracemalloc
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -13,9 +15,6 @@ from skal.data.containers import RowView
 from tests import campaigns
 from tests.campaigns import filled
 
-# Many sheets here are typed out in short, as those of format 1 were.
-pytestmark = pytest.mark.filterwarnings("ignore:.*has lost its column skal_key")
-
 X = np.arange(12.0).reshape(6, 2)
 TEXTS = ["=1+1", "@SUM(A1)", " -2+3", 'a;b,"c"\nd', "é\x00", "plain"]
 
@@ -27,9 +26,13 @@ def start(classes=("Cat", "dog", "NA")):
 
 
 def read(tmp_path, content, campaign=None, **options):
+    """Read a sheet that is typed out in short, as one of format 1 is."""
+    campaign = campaign or start()
+    query = "REPLACE INTO keyless SELECT row FROM assignments"
+    campaign._journal.store._db.execute(query)
     path = tmp_path / "filled.csv"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return (campaign or start()).read_sheet(path, **options)
+    return campaign.read_sheet(path, **options)
 
 
 def test_a_workbook_keeps_text_as_text_and_reads_back(tmp_path):
@@ -147,12 +150,93 @@ def test_the_sheet_of_a_twin_campaign_is_refused(suffix, tmp_path):
     assert twin.read_sheet(path) == dict.fromkeys(sheet.row, "dog")
 
 
-def test_a_sheet_that_lost_its_keys_is_reported_or_with_ids_refused(tmp_path):
-    with pytest.warns(UserWarning, match="lost its column skal_key"):
-        read(tmp_path, "row,label\n0,cat\n")
-    for content in "row,label\n0,no\n", "id,label\nr0,no\n":
-        with pytest.raises(ValueError, match="has no skal_key"):
-            read(tmp_path, content, campaigns.start())
+@pytest.mark.parametrize("ids", [None, "index"])
+@pytest.mark.parametrize("keys", [{}, {"skal_key": lambda sheet: sheet.skal_key[:3]}])
+def test_answers_that_lost_their_keys_are_refused(ids, keys, tmp_path):
+    (campaign := campaigns.start(ids=ids)).ask(4)
+    sheet = pd.read_csv(path := filled(campaign, tmp_path, "no"))
+    (sheet.assign(**keys) if keys else sheet.drop(columns="skal_key")).to_csv(path)
+    with pytest.raises(ValueError, match=r"no skal_key.*tell"):
+        campaign.read_sheet(path)
+    assert not campaign.labels
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+@pytest.mark.parametrize("ids", [None, ["label", "row", "id", "a", "b", "c"]])
+def test_data_in_the_words_of_a_heading_is_no_heading(suffix, ids, tmp_path):
+    campaign, path = (
+        campaigns.start(X, ids=ids, classes=["ID", "Label"]),
+        tmp_path / "s.csv",
+    )
+    rows = campaign.ask(6)
+    show = pd.DataFrame({"a": "Label", "b": "skal key", "c": ["x, id, label, y"] * 6})
+    campaign.write_sheet(path, show=show)
+    sheet = pd.read_csv(path).assign(label=["ID", None, "Label"] * 2)
+    if suffix == "csv":
+        sheet.to_csv(path, sep=";")
+    else:
+        sheet.to_excel(path := tmp_path / "s.xlsx")
+    assert list(campaign.read_sheet(path)) == list(rows[[0, 2, 3, 5]])
+    content = "row,label,x\n1,ID,Label\n2,Label,ID\n"
+    assert read(tmp_path, content, start(["ID", "Label"])) == {1: "ID", 2: "Label"}
+
+
+def test_answers_that_were_sorted_above_the_headings_are_not_passed_over(tmp_path):
+    path = filled(campaign := start(), tmp_path, "dog")
+    heading, *lines = path.read_text().splitlines()
+    path.write_text("\n".join([*lines[:2], heading, *lines[2:]]))
+    with pytest.raises(ValueError, match="line 1 has no line with the headings"):
+        campaign.read_sheet(path)
+
+
+def test_a_stray_cell_far_away_takes_no_memory(tmp_path):
+    (campaign := start()).write_sheet(path := tmp_path / "sheet.xlsx")
+    book = openpyxl.load_workbook(path)
+    book.active["B2"], book.active["XFD100000"] = "dog", " "
+    book.save(path)
+    tracemalloc.start()
+    try:
+        assert list(campaign.read_sheet(path).values()) == ["dog"]
+        assert tracemalloc.get_traced_memory()[1] < 5e6
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_sheet_that_is_too_large_or_no_workbook_is_refused(tmp_path):
+    with open(path := tmp_path / "big.csv", "wb") as file:
+        file.truncate(101_000_000)
+    with pytest.raises(ValueError, match=r"big\.csv takes 101 MB.*up to 100 MB"):
+        start().read_sheet(path)
+    for size, cause in (201_000_000, "201 MB unpacked"), (4, "not an XLSX workbook"):
+        with zipfile.ZipFile(path := tmp_path / "big.xlsx", "w") as archive:
+            archive.writestr("sheet.xml", "text")
+            archive.getinfo("sheet.xml").file_size = size
+        with pytest.raises(ValueError, match=cause):
+            start().read_sheet(path)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+def test_a_text_that_no_cell_holds_is_cut_with_a_mark(suffix, tmp_path):
+    texts = ["=" * 40_000, "\N{CAT}" * 20_000, *["a" * 32_000] * 4]
+    start().write_sheet(path := tmp_path / f"s.{suffix}", show=texts)
+    shown = (pd.read_csv if suffix == "csv" else pd.read_excel)(path).set_index("row").data
+    assert shown[0].endswith("= [cut: the text has 40,000 characters]")
+    assert shown[1].startswith("[cut: the text has 20,000 characters] \N{CAT}")
+    assert shown[2] == texts[2]
+    assert max(len(text.encode("utf-16-le")) for text in shown) <= 2 * 32_767
+
+
+@pytest.mark.parametrize(
+    ("classes", "saved"),
+    [(["1.1", "1.10"], "1,1"), (["2.5", "2.500"], "2.5"), (["1000", "1e3"], "1000")],
+)
+def test_a_csv_cannot_hold_classes_that_are_one_number(classes, saved, tmp_path):
+    with pytest.raises(ValueError, match=r"Write an \.xlsx file"):
+        start(classes).write_sheet(tmp_path / "sheet.csv")
+    with pytest.raises(ValueError, match="could be any of"):
+        read(tmp_path, f"row;label\n0;{saved}", start(classes))
+    content = f"row;label\n0;'{classes[0]}\n1;{classes[1]}"
+    assert read(tmp_path, content, start(classes)) == dict(enumerate(classes))
 
 
 @pytest.mark.parametrize("ids", [None, "index"])
@@ -190,8 +274,6 @@ def test_ids_are_shown_whole_and_survive_becoming_numbers(ids, tmp_path):
 
 def test_classes_that_are_the_same_number_are_kept_apart(tmp_path):
     campaign, path = start(["1.1", "1.10", "2.50"]), tmp_path / "sheet.xlsx"
-    with pytest.warns(UserWarning, match="Write an .xlsx file"):
-        campaign.write_sheet(tmp_path / "sheet.csv")
     campaign.write_sheet(path)
     sheet = (book := openpyxl.load_workbook(path)).active
     assert {cell.number_format for cell in sheet["B"][1:]} == {"@"}
@@ -280,13 +362,23 @@ def test_a_missing_picture_is_reported_and_leaves_its_path(tmp_path):
     assert set(pd.read_excel(tmp_path / "sheet.xlsx").data) == set(map(str, paths))
 
 
-def test_a_datasets_own_labels_are_not_shown(tmp_path):
+def test_a_picture_that_is_too_large_is_named(tmp_path, monkeypatch):
+    Image.new("L", (300, 300)).save((paths := as_files(tmp_path))[4])
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 30_000)
+    with pytest.warns(UserWarning, match=r"4\.png: Image size"):
+        start().write_sheet(tmp_path / "sheet.xlsx", show=paths)
+    with pytest.raises(OSError, match=r"4\.png: Image size"):
+        pytest.importorskip("skal.nets.images").open_photo(paths[4], (8, 8))
+
+
+@pytest.mark.parametrize("key", ["label", "target", "y", "Class", "class_name", "y_true"])
+def test_a_datasets_own_labels_are_not_shown(key, tmp_path):
     class Tickets:
         def __len__(self):
             return 60
 
         def __getitem__(self, row):
-            return {"text": f"ticket {row}", "label": "secret"}
+            return {"text": f"ticket {row}", key: "secret"}
 
     (campaign := Campaign(ActiveLearner(), np.eye(60))).ask(3)
     campaign.write_sheet(path := tmp_path / "sheet.csv", show=Tickets())

@@ -3,7 +3,9 @@
 import os
 import warnings
 from collections.abc import Sequence
-from functools import cached_property
+from copy import copy
+from dataclasses import replace
+from functools import cached_property, partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from skal._sklearn import check_parameters
 from skal.active import ActiveLearner, Report
 from skal.active.learner import fitted_copy, start_run
 from skal.active.run import LabelingRun
@@ -20,12 +23,12 @@ from skal.campaign.ids import RowIds
 from skal.campaign.label_studio import Synced, sync
 from skal.campaign.opening import open_journal
 from skal.campaign.refits import Refits
+from skal.campaign.renaming import check_objective, objective_today
 from skal.campaign.reporting import make_report, tabulate_predictions
 from skal.campaign.shown import read_show
 from skal.campaign.tally import Entry
 from skal.campaign.telling import read_told
-from skal.data import Dataset, Rows, as_rows, clone_estimator
-from skal.objectives import Cost
+from skal.data import Dataset, Labels, Rows, as_rows, clone_estimator
 
 PathLike = str | os.PathLike[str]
 
@@ -42,7 +45,7 @@ class Campaign:
     learner : ActiveLearner
         Gives the model, the strategy and the budget. It may differ between openings.
     X : any input that the learner takes
-        The pool. With `ids` it may change freely between openings; without, it may
+        The pool. With `ids` it may change between openings; without, it may
         only grow at its end. An array is not copied, so leave it as it is while the
         campaign is open.
     y : array-like of shape (n_rows,), default=None
@@ -58,6 +61,10 @@ class Campaign:
         As for `ActiveLearner.fit`.
     groups : array-like of shape (n_rows,), default=None
         As for `ActiveLearner.fit`; the report's folds keep them together too.
+    trust_ids : bool, default=False
+        Confirms that each id names the same thing as before, after a pool was refused
+        because its rows may have moved to other ids. The file then remembers this pool,
+        so pass it once: it turns that check off.
 
     See Also
     --------
@@ -94,6 +101,7 @@ class Campaign:
         path: PathLike | None = None,
         subgroups: Any = None,
         groups: Any = None,
+        trust_ids: bool = False,
     ) -> None:
         if not isinstance(learner, ActiveLearner):
             raise TypeError(
@@ -104,9 +112,12 @@ class Campaign:
         self._ids = RowIds(ids, self.X)
         for name, column in {"y": y, "subgroups": subgroups, "groups": groups}.items():
             self._ids.check_column(column, name)
-        self._run = run = start_run(self.learner, Dataset.read(self.X, subgroups, groups))
+        check_parameters(learner)
+        self._run = run = self._start_run(Dataset.read(self.X, subgroups, groups))
         run.check_pool()
-        self._journal = open_journal(path, self._ids, run.declared, y)
+        declared = Labels.empty(learner.classes).with_classes(run.declared.classes)
+        check = partial(check_objective, self.learner.objective)
+        self._journal = open_journal(path, self._ids, declared, y, trust_ids, check)
         self._assignments = Assignments(self._journal, run.schedule.budget, run.seed)
 
     @property
@@ -177,7 +188,8 @@ class Campaign:
         among = None if among is None else self._ids.mask(among)
         shared = self._assignments.second_opinions(n, team, among)
         if audit:
-            new = ask_audit(self._run, self._assignments, n - len(shared), team)
+            run = self._for_today(self._run)
+            new = ask_audit(run, self._assignments, n - len(shared), team)
         else:
             new = ask_strategy(self._run, self._assignments, n - len(shared), team, among)
         if len(shared):
@@ -333,8 +345,9 @@ class Campaign:
         """Store the answers in a filled spreadsheet: all of them or, after an error, none.
 
         A named person's latest answer for a row is a vote, and the majority wins.
-        Anonymous answers, and sheets older than that person's last, replace nothing.
-        Reading a sheet again adds only what has changed in it.
+        Anonymous answers, and sheets older than that person's last, replace nothing
+        when first read. What changed in a sheet since it was last read is a new answer;
+        a version that was read before changes nothing.
 
         Parameters
         ----------
@@ -406,7 +419,11 @@ class Campaign:
 
     def fit(self) -> ActiveLearner:
         """Return a copy of the learner, fitted on all labels so far."""
-        model = fitted_copy(self.learner, self._run, self._journal.snapshot())
+        with self._journal.current():
+            run, labels = self._for_today(self._run), self._journal.snapshot()
+        model = fitted_copy(self.learner, run, labels)
+        if run is not self._run:
+            model.set_params(objective=run.final_fit.objective)
         if model.classes is not None and set(model.classes) != set(model.classes_):
             model.set_params(classes=model.classes_.tolist())
         return model
@@ -443,7 +460,8 @@ class Campaign:
             raise ValueError(f"confidence must lie between 0 and 1; got {confidence}.")
         if not isinstance(n_folds, Integral) or n_folds < 2:
             raise ValueError(f"n_folds must be 2 or more; got {n_folds!r}.")
-        return make_report(self._assignments, Refits(self._cold_run, n_folds), confidence)
+        refits = Refits(self._for_today(self._cold_run), n_folds)
+        return make_report(self._assignments, refits, confidence)
 
     def close(self) -> None:
         """Let go of the file. All answers are in it already."""
@@ -453,19 +471,29 @@ class Campaign:
     def _cold_run(self) -> LabelingRun:
         if self.learner.refit == "scratch":
             return self._run
-        learner = clone_estimator(self.learner).set_params(refit="scratch")
-        return start_run(learner, self._run.data)
+        return self._start_run(self._run.data, refit="scratch")
+
+    def _start_run(self, data: Dataset, **changes: Any) -> LabelingRun:
+        """Return a run without declared classes: only the file knows today's names."""
+        learner = copy(self.learner).set_params(classes=None, **changes)
+        return start_run(learner, data)
+
+    def _for_today(self, run: LabelingRun) -> LabelingRun:
+        """Return the run with its objective in the names that the classes have now."""
+        objective = objective_today(run.final_fit.objective, self._journal)
+        if objective is not run.final_fit.objective:
+            run = copy(run)
+            run.final_fit = replace(run.final_fit, objective=objective)
+        return run
 
     def _retire(self, labels: list[Any], into: Any, by: str | None) -> None:
         if self._run.model.is_frozen:
             raise ValueError("A frozen model has its own classes, so they cannot change.")
         self._journal.retire_classes(labels, into, as_name(by))
-        if isinstance(objective := self.learner.objective, Cost) or callable(objective):
-            warnings.warn(
-                "The learner's objective was written for the classes as they were. Open "
-                f"the campaign with one for {self._journal.classes().classes.tolist()}.",
-                stacklevel=3,
-            )
+        try:
+            objective_today(self.learner.objective, self._journal)
+        except ValueError as error:
+            warnings.warn(f"This campaign cannot be fitted now. {error}", stacklevel=3)
 
     def _batch_size(self, n: int | None) -> int:
         if n is None:

@@ -87,5 +87,9 @@ def _as_text(value: Any) -> str:
     if pd.api.types.is_scalar(value):
         return "\x00" if pd.isna(value) else str(value)
     if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
-        return str(zlib.crc32(as_doubles(np.asarray(on_host(value))).tobytes()))
+        array = np.asarray(on_host(value))
+        try:
+            return str(zlib.crc32(as_doubles(array).tobytes()))
+        except (TypeError, ValueError):  # it holds more than numbers
+            return _as_text(array.ravel().tolist())
     return str(value)

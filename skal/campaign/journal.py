@@ -146,8 +146,8 @@ class Journal:
         tally, start = self._tally, len(self._tally.entries)
         now = datetime.now(UTC).isoformat(timespec="microseconds")
         for entry in entries:
-            standing = entry.source and tally.standing_of(entry)
-            tally.add(entry._replace(standing=standing, time=now))
+            entry = entry._replace(time=now)
+            tally.add(entry._replace(standing=entry.source and tally.standing_of(entry)))
         self.store.add_entries(tally.entries[start:])
         return tally.entries[start:]
 

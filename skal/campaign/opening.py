@@ -1,66 +1,72 @@
 """Open a campaign's file, unless its labels would land on the wrong rows of the pool."""
 
-import json
 import os
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from skal.campaign.fingerprint import fingerprint
+from skal.campaign.id_check import IdCheck
 from skal.campaign.ids import RowIds
 from skal.campaign.journal import Journal
-from skal.campaign.outline import describe_change, hash_rows, outline
-from skal.campaign.store import Header
+from skal.campaign.outline import describe_change, outline
+from skal.campaign.store import Header, Store
 from skal.campaign.telling import read_y
-from skal.data import Labels, take_rows
-from skal.data.containers import spread_positions
-
-_N_WITNESSES = 100
-#: One or two rows may have been swapped as a correction.
-_MIN_MOVED = 3
+from skal.data import Labels
 
 
 def open_journal(
-    path: str | os.PathLike[str] | None, ids: RowIds, declared: Labels, y: Any
+    path: str | os.PathLike[str] | None,
+    ids: RowIds,
+    declared: Labels,
+    y: Any,
+    trust_ids: bool,
+    check: Callable[[Journal], None],
 ) -> Journal:
-    """Make or migrate the file, check the pool and store `y`: all of that, or none."""
-    # Before the file is locked, as this reads the whole pool.
-    own = None if path is None or ids.are_given else fingerprint(ids.X, ids.n_rows)
+    """Make or migrate the file, check the pool, store `y` and `check`: all, or none."""
+    # Before the file is locked, as these read the whole pool.
+    own = fingerprint(ids.X, ids.n_rows) if path is not None and not ids.are_given else None
+    id_check = IdCheck(ids) if path is not None and ids.are_given else None
     journal = Journal(path, ids, declared)
     try:
         with journal.store.transaction():
             journal.store.upgrade()
-            if path is not None:
-                _check_pool(journal, own)
+            if id_check is not None:
+                id_check.run(journal.store, trust_ids)
+                _take_ids(journal.store, ids)
+                _warn_of_strange_ids(journal)
+            elif own is not None:
+                _check_positions(journal.store, ids, own)
             _warn_of_blank_class(journal.classes())
             if y is not None:
                 journal.record(read_y(journal, y))
+            check(journal)
     except BaseException:
         journal.store.close()
         raise
     return journal
 
 
-def _check_pool(journal: Journal, own: str | None) -> None:
-    """Compare the pool, and its `own` fingerprint, with the file's; then note it there."""
-    ids, store = journal.ids, journal.store
+def _take_ids(store: Store, ids: RowIds) -> None:
     header = store.header()
-    if header.has_ids and not ids.are_given:
+    if not header.has_ids and header.fingerprint is not None:
+        _check_unchanged(ids, None, header, store.name)
+        store.add_ids(ids.texts(np.arange(header.n_rows)))  # old sheets hold positions
+    store.set_header(header._replace(has_ids=True, outline=None))
+
+
+def _check_positions(store: Store, ids: RowIds, own: str) -> None:
+    """Compare the pool, and its `own` fingerprint, with the file's; then note it there."""
+    header = store.header()
+    if header.has_ids:
         raise ValueError(
             f"{store.name} knows its rows by id. Pass ids= whenever you open it."
         )
-    if header.has_ids:
-        _check_ids_follow_rows(ids, header, store.name)
-        _warn_of_strange_ids(journal)
-    elif header.fingerprint is not None:
+    if header.fingerprint is not None:
         _check_unchanged(ids, own, header, store.name)
-
-    if ids.are_given:
-        if not header.has_ids:  # sheets that are still out hold these positions
-            store.add_ids(ids.texts(np.arange(header.n_rows)))
-        store.set_header(header._replace(has_ids=True, outline=_witnesses(ids)))
-    elif header.n_rows < ids.n_rows or header.outline is None:
+    if header.n_rows < ids.n_rows or header.outline is None:
         store.set_header(
             header._replace(n_rows=ids.n_rows, fingerprint=own, outline=outline(ids.X))
         )
@@ -79,47 +85,8 @@ def _check_unchanged(ids: RowIds, own: str | None, header: Header, name: str) ->
     raise ValueError(
         f"{cause}. The file knows its rows by position, so labels could land on the wrong "
         "ones. Open it once with its unchanged pool and ids=; from then on, the pool may "
-        "change freely."
+        "change."
     )
-
-
-def _witnesses(ids: RowIds) -> str:
-    """Return, as JSON, the checksums of a few rows by their id."""
-    rows = spread_positions(ids.n_rows, _N_WITNESSES)
-    hashes, columns = hash_rows(take_rows(ids.X, rows))
-    by_id = dict(zip(ids.texts(rows), hashes.tolist(), strict=True))
-    return json.dumps({"columns": list(columns), "witnesses": by_id})
-
-
-def _check_ids_follow_rows(ids: RowIds, header: Header, name: str) -> None:
-    """Refuse the default index of a new export, which stays put while the rows move."""
-    if not ids.are_integers:
-        return
-    stored = json.loads(header.outline or "")
-    rows = ids.find(list(stored["witnesses"]))
-    old = np.array(list(stored["witnesses"].values()), dtype=np.uint64)[rows >= 0]
-    if len(rows := rows[rows >= 0]) < _MIN_MOVED:
-        return
-    changed = old[hash_rows(take_rows(ids.X, rows), stored["columns"])[0] != old]
-    if len(changed) < _MIN_MOVED:
-        return
-    hashes, counts = np.unique(hash_rows(ids.X, stored["columns"])[0], return_counts=True)
-    n_moved = np.isin(changed, hashes[counts == 1]).sum()
-    # Ids with gaps may be a filtered index, or real ones whose edited rows match by chance.
-    is_default_index = (np.diff(ids.values) == 1).all()
-    if n_moved >= _MIN_MOVED and (is_default_index or 2 * n_moved > len(changed)):
-        raise ValueError(
-            f"Rows of {name} have turned up under other ids, so their labels would land "
-            "on the wrong rows. A default index only counts the rows of one export: "
-            "give each row the id that it had before."
-        )
-    if is_default_index and ids.values[0] == 0 and len(changed) == len(old):
-        warnings.warn(
-            f"All rows that {name} remembers have changed, and the ids only count the "
-            "rows, so skal cannot tell whether they moved. If this export has another "
-            "order, its labels are on the wrong rows: give each row the id that it had.",
-            stacklevel=5,
-        )
 
 
 def _warn_of_strange_ids(journal: Journal) -> None:
@@ -129,7 +96,7 @@ def _warn_of_strange_ids(journal: Journal) -> None:
             warnings.warn(
                 f"None of the {len(tally.labels)} labelled rows, such as {example!r}, is "
                 "in this pool. Are these the same ids? The labels stay in the file.",
-                stacklevel=5,
+                stacklevel=4,
             )
 
 

@@ -1,4 +1,4 @@
-"""A summary of a pool, from which a refusal can say what changed. Files hold it."""
+"""Checksums of a pool's rows and columns, which tell what changed. Files hold them."""
 
 import json
 import reprlib
@@ -49,17 +49,29 @@ def describe_change(stored: str | None, X: Rows, n_rows: int) -> str:
     return f"it differs within {where}"
 
 
-def hash_rows(
-    X: Rows, columns: list[str] | None = None
-) -> tuple[np.ndarray, dict[str, int]]:
-    """Return a checksum of each row over all or some columns, and one of each column."""
+def hash_rows(X: Rows) -> tuple[np.ndarray, dict[str, int]]:
+    """Return a checksum of each row, and one of each column."""
     rows, by_column = np.zeros(count_rows(X), dtype=np.uint64), {}
     weights = _weights(np.arange(len(rows)))
     for name, cells in _hash_cells(X):
-        if columns is None or name in columns:
-            rows += pd.util.hash_array(cells + np.uint64(zlib.crc32(as_bytes([name]))))
-            by_column[name] = int(cells @ weights)
+        rows += _with_name(cells, name)
+        by_column[name] = int(cells @ weights)
     return rows, by_column
+
+
+def hash_parts(X: Rows, parts: list[list[str]]) -> np.ndarray:
+    """Return a checksum of each row over each list of columns; a lost column adds 0."""
+    hashes = np.zeros((len(parts), count_rows(X)), dtype=np.uint64)
+    places = {name: place for place, part in enumerate(parts) for name in part}
+    for name, cells in _hash_cells(X):
+        if name in places:
+            hashes[places[name]] += _with_name(cells, name)
+    return hashes.T
+
+
+def join_hashes(hashes: np.ndarray) -> np.ndarray:
+    """Return one checksum for each row of several."""
+    return hashes @ _weights(np.arange(hashes.shape[1]))
 
 
 def _outline(X: Rows, n_rows: int) -> dict[str, Any]:
@@ -97,10 +109,13 @@ def _hash_block(block: Rows) -> np.ndarray:
         np.add.at(hashes, cells.row, _bits(cells.data) * _weights(cells.col))
         return hashes
     if hasattr(block, "shape") and (block := np.asarray(block)).dtype.kind in "biuf":
-        bits = _bits(block).reshape(len(block), -1)
-        return bits @ _weights(np.arange(bits.shape[1]))
+        return join_hashes(_bits(block).reshape(len(block), -1))
     rows = block.tolist() if isinstance(block, np.ndarray) else block
     return np.fromiter((zlib.crc32(as_bytes([row])) for row in rows), dtype=np.uint64)
+
+
+def _with_name(cells: np.ndarray, name: str) -> np.ndarray:
+    return pd.util.hash_array(cells + np.uint64(zlib.crc32(as_bytes([name]))))
 
 
 def _bits(numbers: np.ndarray) -> np.ndarray:

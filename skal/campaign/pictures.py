@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 from skal.campaign.shown import has_image_shape, rows_as_frame
 from skal.data import Rows, count_rows
 from skal.data.containers import on_host, spread_positions
-from skal.data.images import SUFFIXES, on_white, stretched
+from skal.data.images import SUFFIXES, TOO_LARGE, on_white, stretched
 
 _N_EXAMPLES = 20
 
@@ -34,16 +34,19 @@ def image_columns(show: Rows) -> list[str]:
 def thumbnails(column: pd.Series, side: int) -> list[bytes | None]:
     """Return a JPEG with this longer side for each image; None where there is none."""
     found, failures = [], []
-    for value in column:
+    for number, value in enumerate(column, start=1):
         is_local = _is_image(value) and not is_address(value)
         try:
             found.append(_thumbnail(value, side) if is_local else None)
-        except (OSError, Image.DecompressionBombError) as error:
+        except (OSError, *TOO_LARGE) as error:
             found.append(None)
-            failures.append(error)
+            source = value.get("path") if isinstance(value, Mapping) else value
+            name = source if isinstance(source, str | os.PathLike) else f"image {number}"
+            failures.append(f"{name}: {error}")
     if failures:
         warnings.warn(
-            f"{len(failures)} images in {column.name!r} cannot be shown: {failures[0]}",
+            f"{len(failures)} images in {column.name!r} cannot be shown: "
+            + "; ".join(failures[:_N_EXAMPLES]),
             stacklevel=2,
         )
     return found

@@ -2,7 +2,7 @@
 
 import sqlite3
 
-FORMAT = 2
+FORMAT = 3
 APPLICATION_ID = int.from_bytes(b"skal")
 
 _FORMAT_1 = """
@@ -53,13 +53,22 @@ DROP TABLE answers;
 DROP TABLE requests
 """
 
+_FORMAT_3 = """
+CREATE TABLE pools (
+    id INTEGER PRIMARY KEY, digest TEXT NOT NULL, ids TEXT NOT NULL, parts TEXT NOT NULL,
+    checksums BLOB NOT NULL);
+CREATE TABLE keyless (row INTEGER PRIMARY KEY);
+INSERT INTO keyless SELECT DISTINCT row FROM assignments, campaign
+    WHERE first_format = 1 AND row < n_rows
+"""
+
 
 def upgrade(db: sqlite3.Connection, old_format: int) -> None:
     """Bring a file to today's format, within the caller's transaction.
 
     A new file has format 0, and so takes the same steps as the files that users have.
     """
-    for script in (_FORMAT_1, _FORMAT_2)[old_format:]:
+    for script in (_FORMAT_1, _FORMAT_2, _FORMAT_3)[old_format:]:
         for statement in script.split(";"):  # executescript would commit
             db.execute(statement)
     db.execute(f"PRAGMA application_id = {APPLICATION_ID}")

@@ -16,6 +16,12 @@ _MAX_SHOWN_COLUMNS = 200
 #: Control characters and halves of emoji, which XML and UTF-8 cannot hold.
 _UNWRITABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _MIN_IMAGE_SIDE = 8
+#: The keys under which Datasets keep their answers, such as "y" or "class_name".
+_ANSWER_KEY = re.compile(
+    r"((true|gold|fine|coarse|class)[_ ]?)?(y|label|target|class)(e?s)?"
+    r"([_ ]?(true|id|idx|index|name)s?)?",
+    re.IGNORECASE,
+)
 
 
 def read_show(show: Any, ids: RowIds) -> Rows:
@@ -49,6 +55,12 @@ def has_image_shape(value: Any) -> bool:
     return len(shape) == 2 and min(shape) >= _MIN_IMAGE_SIDE
 
 
+def _without_answer(item: Any) -> Any:
+    if not isinstance(item := input_of(item), Mapping):
+        return item
+    return {key: item[key] for key in item if not _ANSWER_KEY.fullmatch(str(key))}
+
+
 def _columns(part: Rows, name: str) -> dict[str, Any]:
     if isinstance(part, Mapping):
         found = {key: _columns(values, str(key)) for key, values in part.items()}
@@ -61,7 +73,7 @@ def _columns(part: Rows, name: str) -> dict[str, Any]:
         columns = nw.from_native(part, eager_only=True).to_dict(as_series=False)
         return {str(key): column for key, column in columns.items()}
     if is_lazy(part):  # people must not see a Dataset's own labels
-        values = [input_of(part[row]) for row in range(len(part))]
+        values = [_without_answer(part[row]) for row in range(len(part))]
     elif hasattr(part, "tocsr"):
         return {}
     else:

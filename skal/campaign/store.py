@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from skal.campaign.schema import APPLICATION_ID, FORMAT, upgrade
@@ -29,8 +30,19 @@ class Header(NamedTuple):
     #: The size and checksum of the pool when it was last opened without ids.
     n_rows: int
     fingerprint: str | None
-    #: JSON, from which a refusal can tell what changed.
+    #: JSON, from which the refusal of a pool without ids can tell what changed.
     outline: str | None
+
+
+class KnownPool(NamedTuple):
+    """Rows with ids, as they were when they were last seen."""
+
+    #: Equal for an unchanged pool, which then needs no comparison.
+    digest: str
+    ids: list[str]
+    #: The names of the columns behind each column of `checksums`.
+    parts: list[list[str]]
+    checksums: np.ndarray
 
 
 class Handout(NamedTuple):
@@ -123,6 +135,29 @@ class Store:
             )
             self._db.execute(query, header[2:])
 
+    def last_digest(self) -> str | None:
+        """Return that of the pool with ids that was opened last."""
+        return self._value("SELECT (SELECT digest FROM pools ORDER BY id DESC)")
+
+    def pools(self) -> list[KnownPool]:
+        """Return what is remembered of rows with ids; each is in one pool at most."""
+        pools = []
+        for _, digest, *texts, blob in self._db.execute("SELECT * FROM pools ORDER BY id"):
+            ids, parts = map(json.loads, texts)
+            checksums = np.frombuffer(blob, "<u4").reshape(len(ids), len(parts))
+            pools.append(KnownPool(digest, ids, parts, checksums))
+        return pools
+
+    def set_pools(self, pools: list[KnownPool]) -> None:
+        """Replace what is remembered of rows with ids; the latest pool comes last."""
+        self._db.execute("DELETE FROM pools")
+        for digest, ids, parts, checksums in pools:
+            blob = checksums.astype("<u4").tobytes()
+            self._db.execute(
+                "INSERT INTO pools VALUES (NULL, ?, ?, ?, ?)",
+                (digest, json.dumps(ids), json.dumps(parts), blob),
+            )
+
     def add_ids(self, ids: list[str]) -> None:
         """Give the next keys to new ids."""
         numbered = enumerate(map(json.dumps, ids), start=self.n_ids())
@@ -186,6 +221,10 @@ class Store:
         """Return all that was given out, by token."""
         found = map(Handout._make, self._db.execute("SELECT * FROM handouts"))
         return {handout.token: handout for handout in found}
+
+    def keyless_rows(self) -> set[int]:
+        """Return the rows that may be in sheets of format 1, which have no keys."""
+        return {row for (row,) in self._db.execute("SELECT row FROM keyless")}
 
     def add_handout(self, person: str | None, has_ids: bool) -> str:
         """Record a new sheet or batch of tasks, and return its token."""

@@ -20,7 +20,8 @@ class Entry(NamedTuple):
     by: str | None = None
     #: "tell", "y", "sheet", "label studio" or "format 1".
     source: str | None = None
-    #: "final", "vote", or "filler": an answer that only labels a row that has no label.
+    #: "final"; "vote"; "filler", which only labels a row that has no label; or
+    #: "correction", which replaces the label that its own unnamed cell gave.
     standing: str | None = None
     #: The number of the sheet or batch of tasks; 0 for a sheet without keys.
     handout: int | None = None
@@ -31,6 +32,11 @@ class Entry(NamedTuple):
     def origin(self) -> tuple[Any, ...]:
         """Equal for two readings of one cell of a sheet, or of one annotation."""
         return self.row, self.source, self.by, self.handout, self.annotation
+
+    @property
+    def sheet(self) -> tuple[Any, ...]:
+        """Equal for all answers in one person's sheet."""
+        return self.source, self.by, self.handout
 
 
 class Tally:
@@ -50,6 +56,8 @@ class Tally:
         self.retired: dict[Any, Any] = {}
         self._history: dict[int, list[Entry]] = defaultdict(list)
         self._last_sheet: dict[str | None, int] = {}
+        #: What each reading of a sheet added, by sheet and time.
+        self._readings: dict[Any, dict[Any, list[Entry]]] = defaultdict(dict)
 
     def add(self, entry: Entry) -> None:
         """Take in the next entry."""
@@ -71,8 +79,10 @@ class Tally:
         self.applied.append(is_applied)
         if entry.action in ("answer", "unsure"):
             self._history[entry.row].append(entry)
-        if entry.source == "sheet" and not self._is_from_old_sheet(entry):
-            self._last_sheet[entry.by] = entry.handout or 0
+        if entry.source == "sheet":
+            self._readings[entry.sheet].setdefault(entry.time, []).append(entry)
+            if not self._is_from_old_sheet(entry):
+                self._last_sheet[entry.by] = entry.handout or 0
 
     def resolve(self, label: Any) -> Any:
         """Return the class that a label stands for today; None if that was removed."""
@@ -82,29 +92,47 @@ class Tally:
         """Tell whether an answer was only read again, and so is no news."""
         if answer.source == "tell":
             return False
-        history, label = self._history.get(answer.row, []), self.resolve(answer.label)
+        history = self._history.get(answer.row, [])
+        earlier = [entry for entry in history if entry.origin == answer.origin][-1:]
         if answer.source == "y":
             earlier = [entry for entry in history if entry.source in _DIRECT_SOURCES]
-        else:
-            earlier = [entry for entry in history if entry.origin == answer.origin][-1:]
-        return any(
-            entry.action == answer.action and self.resolve(entry.label) == label
-            for entry in earlier
-        )
+        elif answer.handout == 0 and not earlier:  # format 1 did not log the sheet
+            earlier = [entry for entry in history if entry.source == "format 1"]
+        return self._meaning(answer) in map(self._meaning, earlier)
+
+    def was_read(self, answers: list[Entry]) -> bool:
+        """Tell whether the answers of one sheet all are as they were at some reading."""
+        given = {answer.row: self._meaning(answer) for answer in answers}
+        known: dict[int, Any] = {}
+        for reading in self._readings.get(answers[0].sheet, {}).values():
+            known |= {entry.row: self._meaning(entry) for entry in reading}
+            if given.items() <= known.items():
+                return True
+        return False
 
     def standing_of(self, answer: Entry) -> str:
-        """Return how much a new answer may change."""
+        """Return how much a new answer, which has its time already, may change."""
         row, label = answer.row, self.resolve(answer.label)
         if answer.source == "tell":
             return "final"
         if answer.source == "y":
             return "final" if self.labels.get(row, label) == label else "filler"
+        history = self._history.get(row, [])
+        own = [entry for entry in history if entry.origin == answer.origin]
+        # All sheets without keys have the number 0, so two of them may pass for one.
         if answer.by is None:
-            return "filler"
-        if answer.source != "sheet" or not self._is_from_old_sheet(answer):
+            said = [self.resolve(entry.label) for entry in own if entry.action == "answer"]
+            is_own_label = (
+                answer.handout and row in self.labels and self.labels[row] in said
+            )
+            is_settled = row in self.final or self.votes.get(row)
+            return "correction" if is_own_label and not is_settled else "filler"
+        first_read = next(iter(self._readings.get(answer.sheet, {})), answer.time)
+        is_edit = own or (answer.handout and first_read != answer.time)
+        if answer.source != "sheet" or is_edit or not self._is_from_old_sheet(answer):
             return "vote"
         # Sheets come back in any order, so an old one votes where it replaces nothing.
-        has_answered = any(entry.by == answer.by for entry in self._history.get(row, []))
+        has_answered = any(entry.by == answer.by for entry in history)
         winner = self._winner(row, {**self.votes.get(row, {}), answer.by: label})
         is_harmless = row in self.final or self.labels.get(row, winner) == winner
         return "vote" if is_harmless and not has_answered else "filler"
@@ -116,6 +144,9 @@ class Tally:
             for row, votes in self.votes.items()
             if row not in self.final and len(_leaders(votes)) > 1
         ]
+
+    def _meaning(self, answer: Entry) -> tuple[str, Any]:
+        return answer.action, self.resolve(answer.label)
 
     def _is_from_old_sheet(self, answer: Entry) -> bool:
         return (answer.handout or 0) < self._last_sheet.get(answer.by, 0)
@@ -131,7 +162,8 @@ class Tally:
             self.labels[row] = label
             self.final.add(row)
             return True
-        self.labels.setdefault(row, label)
+        if before is None or entry.standing == "correction":
+            self.labels[row] = label
         self._recount(row)
         return self.labels[row] == label != before
 

@@ -2,8 +2,9 @@
 
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -22,7 +23,7 @@ def match_class(typed: Any, spellings: dict[Any, Any]) -> Any:
     """
     # A cell that holds the number 1.1 may have been typed as 1.10.
     is_number = isinstance(typed, Real) and not isinstance(typed, bool)
-    forms: list[Callable[[Any], Any]] = [str, _stripped, _folded, _loosely, as_number]
+    forms: list[Callable[[Any], Any]] = [str, _stripped, _folded, _loosely, _as_number]
     for form in forms[-1:] if is_number else forms:
         if (key := form(typed)) is not None:
             found = {label for name, label in spellings.items() if form(name) == key}
@@ -64,7 +65,29 @@ def unsure_word(classes: list[Any]) -> str:
     return _UNSURE[any(_loosely(label) == _UNSURE[0] for label in classes)]
 
 
-def as_number(value: Any) -> Decimal | None:
+def lookalikes(spellings: dict[Any, Any]) -> dict[float | None, list[Any]]:
+    """Return, by number, the names of several classes that spreadsheets turn into it."""
+    names = defaultdict(list)
+    for name in spellings:
+        with suppress(ValueError):
+            names[float(_loosely(name).replace(",", "."))].append(name)
+    return {
+        number: alike
+        for number, alike in names.items()
+        if len({spellings[name] for name in alike}) > 1
+    }
+
+
+def as_saved_number(cell: Any) -> float | None:
+    """Return the number in a cell, if it is spelled as programs save one: 1.1, not 1.10."""
+    text = _stripped(cell).replace(",", ".")
+    with suppress(ValueError):
+        if text in (str(number := float(text)), f"{number:.15g}"):
+            return number
+    return None
+
+
+def _as_number(value: Any) -> Decimal | None:
     """Return the number that a spreadsheet would make of a value, if any."""
     if (text := _loosely(value)) in ("true", "false"):
         return Decimal(text == "true")

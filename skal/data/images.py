@@ -4,6 +4,8 @@ import numpy as np
 from PIL import Image
 
 SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+#: Pillow raises these without the name of the file; the second, if warnings are errors.
+TOO_LARGE = (Image.DecompressionBombError, Image.DecompressionBombWarning)
 
 
 def on_white(image: Image.Image) -> Image.Image:

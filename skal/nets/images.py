@@ -20,7 +20,7 @@ from skal.data.containers import (
     spread_positions,
     take_rows,
 )
-from skal.data.images import on_white, stretched
+from skal.data.images import TOO_LARGE, on_white, stretched
 from skal.nets.inputs import as_items
 from skal.nets.runtime import send
 
@@ -156,7 +156,7 @@ def open_photo(photo: Any, size: tuple[int, ...]) -> Image.Image:
             image.draft("RGB", (size[0], size[1]))
         image = ImageOps.exif_transpose(image)
         return on_white(_in_8_bits(image))
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+    except (OSError, SyntaxError, *TOO_LARGE) as error:
         raise OSError(f"Cannot read the image {photo}: {error}") from error
 
 

@@ -1,12 +1,11 @@
 """Turn the lines of a filled sheet into answers, or say what is wrong with which."""
 
 import math
-import re
+import reprlib
 import warnings
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from skal.campaign.ids import as_text
 from skal.campaign.journal import Journal
@@ -14,16 +13,15 @@ from skal.campaign.marks import MARK_FIELD, read_mark
 from skal.campaign.sheets.lines import (
     Line,
     advise_on_encoding,
+    as_position,
     as_word,
     is_workbook,
     read_lines,
 )
 from skal.campaign.store import Handout
-from skal.campaign.tally import Entry
-from skal.campaign.typed import as_number, is_unsure, match_class
+from skal.campaign.tally import Entry, Tally
+from skal.campaign.typed import as_saved_number, is_unsure, lookalikes, match_class
 
-#: Digits, perhaps in groups of three. "1.000" may be 1 or 1000, so it does not match.
-_ROW_NUMBER = re.compile(r"'?(?!\d+[.,]000$)(\d+|\d{1,3}(?:[.,'\s]\d{3})+)(?:[.,]00?)?")
 _MAX_LISTED_PROBLEMS = 20
 #: Stands for any sheet without keys, which is older than all that have them.
 _UNMARKED = Handout(0, "", None, has_ids=False)
@@ -39,7 +37,7 @@ def read_answers(
     """Return the answers of a sheet, by their sheet's age and new rows first."""
     lines = read_lines(path, encoding)
     with journal.current() as tally:
-        reader = _Reader(journal, path, by)
+        reader = _Reader(journal, tally, path, by)
         problems = reader.read(lines)
         if problems:
             advice = (
@@ -53,17 +51,17 @@ def read_answers(
                 f"({len(problems)}):\n" + "\n".join(problems[:_MAX_LISTED_PROBLEMS])
             )
         reader.check_provenance()
-        return sorted(
-            reader.answers.values(), key=lambda a: (a.handout or 0, a.row in tally.labels)
-        )
+        answers = reader.new_versions()
+        return sorted(answers, key=lambda a: (a.handout or 0, a.row in tally.labels))
 
 
 class _Reader:
-    def __init__(self, journal: Journal, path: Path, by: str | None) -> None:
-        self.journal, self.path, self.by = journal, path, by
+    def __init__(self, journal: Journal, tally: Tally, path: Path, by: str | None) -> None:
+        self.journal, self.tally, self.path, self.by = journal, tally, path, by
         store = journal.store
         self.header, self.handouts = store.header(), store.handouts()
         self.n_keys, self.spellings = journal.keys.count(), journal.spellings()
+        self.lookalikes = lookalikes(self.spellings)
         self.answers: dict[Any, Entry] = {}
         self.seen: set[Handout] = set()
 
@@ -91,26 +89,41 @@ class _Reader:
                 f"those of {self.by!r}.",
                 stacklevel=4,
             )
-        if self.seen != {_UNMARKED}:
+        keyless = [answer for answer in self.answers.values() if not answer.handout]
+        if all(map(self.tally.is_repeat, keyless)):
             return
-        asked = self.journal.store.assignments("pending", "skipped", "closed")
-        rows = [answer.row for answer in self.answers.values()]
-        if np.isin(rows, [entry.row for entry in asked]).mean() < 0.5:
+        asked = self.journal.store.keyless_rows()
+        if 2 * sum(answer.row in asked for answer in keyless) < len(keyless):
             raise ValueError(
-                f"This campaign never asked for most rows in {self.path}. Is it another "
-                "campaign's sheet? If not, pass its answers to tell."
+                f"Nothing from {self.path} was stored: its answers for the rows "
+                f"{reprlib.repr(self.journal.keys.names(a.row for a in keyless))} have no "
+                "skal_key, so they may be for another question. Only skal 0.1.0 wrote "
+                "sheets without keys, and it never asked for most of these rows. Read a "
+                "copy that has the keys or, if the answers do belong here, tell them."
             )
-        if self.header.first_format > 1:
+
+    def new_versions(self) -> list[Entry]:
+        """Return the answers of those sheets in the file that were never read like this."""
+        sheets = defaultdict(list)
+        for answer in self.answers.values():
+            sheets[answer.sheet].append(answer)
+        new, outdated = [], []
+        for answers in sheets.values():
+            if self.tally.was_read(answers):
+                outdated += [a.row for a in answers if not self.tally.is_repeat(a)]
+            else:
+                new += answers
+        if outdated:
             warnings.warn(
-                f"{self.path} has lost its column skal_key, so skal cannot tell whether it "
-                "is this campaign's. Its answers are stored; withdraw takes them back.",
+                f"{self.path} is a version that was read before, so it changes nothing. A "
+                f"later one differs in the rows {self.journal.keys.names(outdated)}; to go "
+                "back to these answers, tell them.",
                 stacklevel=4,
             )
+        return new
 
     def _add(self, handout: Handout, key: int, typed: Any) -> None:
         label = match_class(typed, self.spellings)
-        if label is None and not is_unsure(typed):
-            raise _LineError(self._why_no_class(typed))
         answer = Entry(
             "unsure" if label is None else "answer",
             key,
@@ -119,17 +132,20 @@ class _Reader:
             source="sheet",
             handout=handout.number,
         )
+        # A workbook knows which of its cells are text; a CSV file does not.
+        is_text = isinstance(typed, str) and is_workbook(self.path)
+        alike = None if is_text else self.lookalikes.get(as_saved_number(typed))
+        if alike and not self.tally.is_repeat(answer):
+            raise _LineError(
+                f"the number {typed!r} could be any of {alike}; enter it as text in an "
+                ".xlsx file, or after an apostrophe"
+            )
+        if label is None and not is_unsure(typed):
+            raise _LineError(f"{typed!r} is no known class")
         if (earlier := self.answers.setdefault(answer.origin, answer)) != answer:
             said = "unsure" if earlier.label is None else earlier.label
             raise _LineError(f"an earlier line says {said!r}")
         self.seen.add(handout)
-
-    def _why_no_class(self, typed: Any) -> str:
-        number = as_number(typed)
-        alike = [name for name in self.spellings if as_number(name) == number]
-        if number is None or len(alike) < 2:
-            return f"{typed!r} is no known class"
-        return f"the number {typed!r} could be any of {alike}; enter it as text"
 
     def _find_row(self, cells: dict[str, Any]) -> tuple[Handout, int]:
         if not as_word(cells.get(MARK_FIELD)):
@@ -153,7 +169,7 @@ class _Reader:
     def _names_another_row(self, cell: Any, key: int, handout: Handout) -> bool:
         """Tell a wrong row from an id that a spreadsheet has rounded or reformatted."""
         if not handout.has_ids:
-            return _as_position(cell) not in (None, key)
+            return as_position(cell) not in (None, key)
         (own,), text = self.journal.store.ids_of([key]), as_text(cell)
         if text == own or self.journal.ids.find([text])[0] < 0:
             return False
@@ -169,11 +185,6 @@ class _Reader:
             raise _LineError(f"{cell!r} has no skal_key; pass such answers to tell")
         # A position is its own key, as the file has kept the id of each old position.
         n_rows = self.header.n_rows if ids.are_given else ids.n_rows
-        if (position := _as_position(cell)) is None or position >= n_rows:
+        if (position := as_position(cell)) is None or position >= n_rows:
             raise _LineError(f"{cell!r} is no row of the pool")
         return position
-
-
-def _as_position(cell: Any) -> int | None:
-    number = _ROW_NUMBER.fullmatch(str(cell).strip())
-    return None if number is None else int(re.sub(r"\D", "", number[1]))

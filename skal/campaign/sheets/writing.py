@@ -2,7 +2,6 @@
 
 import csv
 import io
-import warnings
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -13,13 +12,14 @@ import pandas as pd
 from skal.campaign.journal import Journal
 from skal.campaign.marks import MARK_FIELD, hand_out
 from skal.campaign.pictures import image_columns
-from skal.campaign.sheets.lines import HEADINGS, as_word, is_workbook
+from skal.campaign.sheets.lines import HEADINGS, as_word, check_size, is_workbook
 from skal.campaign.sheets.workbook import as_workbook
 from skal.campaign.shown import as_plain_text, rows_as_frame
-from skal.campaign.typed import as_number
+from skal.campaign.typed import lookalikes
 from skal.data import Rows
 
-_MAX_CELL_LENGTH = 32_767
+#: What a cell holds, in UTF-16 units, less one for the apostrophe before a formula.
+_MAX_CELL_LENGTH = 32_766
 #: Spreadsheets keep 15 digits of a number.
 _LARGEST_EXACT_INTEGER = 10**15 - 1
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -32,6 +32,12 @@ def write_sheet(
     is_xlsx, classes = is_workbook(path), journal.classes().classes.tolist()
     if path.exists():
         raise FileExistsError(f"{path} exists and may hold answers; choose another name.")
+    for alike in [] if is_xlsx else lookalikes(journal.spellings()).values():
+        if set(alike) & set(classes):
+            raise ValueError(
+                f"In a CSV file, a spreadsheet turns the classes {alike} into one number. "
+                "Write an .xlsx file, which keeps them apart."
+            )
     ids, shown = journal.ids, rows_as_frame(show, rows)
     images = shown.filter(items=image_columns(show))
     for name, column in images.items():  # a path is worth reading; pixels are not
@@ -49,8 +55,8 @@ def write_sheet(
     if is_xlsx:
         content = as_workbook(lines, images, classes)
     else:
-        _warn_of_alike_numbers(classes)
         content = _as_csv(lines, "excel-tab" if path.suffix.lower() == ".tsv" else "excel")
+    check_size(io.BytesIO(content), path)  # before anyone fills it in
     with path.open("xb") as file:
         file.write(content)
 
@@ -64,7 +70,16 @@ def _as_cell(value: Any) -> Any:
         return value if abs(value) <= _LARGEST_EXACT_INTEGER else str(value)
     if isinstance(value, Real) and np.isfinite(float(value)):
         return float(value)
-    return as_plain_text(value)[:_MAX_CELL_LENGTH] or None
+    return _shortened(as_plain_text(value)) or None
+
+
+def _shortened(text: str) -> str:
+    if len(units := text.encode("utf-16-le")) <= 2 * _MAX_CELL_LENGTH:
+        return text
+    # At the start too, as a cell shows only that without scrolling.
+    mark = f"[cut: the text has {len(text):,} characters]"
+    kept = units[: 2 * (_MAX_CELL_LENGTH - 2 * len(mark) - 2)]
+    return f"{mark} {kept.decode('utf-16-le', errors='ignore')} {mark}"
 
 
 def _as_csv(lines: list[list[Any]], dialect: str) -> bytes:
@@ -76,13 +91,3 @@ def _as_csv(lines: list[list[Any]], dialect: str) -> bytes:
 def _defuse(value: Any) -> Any:
     is_formula = isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS)
     return f"'{value}" if is_formula else value
-
-
-def _warn_of_alike_numbers(classes: list[Any]) -> None:
-    numbers = pd.Series([as_number(label) for label in classes], classes, object).dropna()
-    if alike := numbers.index[numbers.duplicated(keep=False)].tolist():
-        warnings.warn(
-            f"In a CSV file, Excel turns some of the classes {alike} into others, as they "
-            "are the same number. Write an .xlsx file, which keeps them apart.",
-            stacklevel=4,
-        )
