@@ -293,6 +293,12 @@ def test_what_cannot_be_told_apart_is_refused_until_it_is_confirmed(export, tmp_
         open_pool(path, export[::-1], range(60))
 
 
+def test_a_row_that_kept_nothing_is_no_correction(tmp_path):
+    open_pool(path := tmp_path / "c.db", FRAME[["x1", "x2"]], range(60))
+    with pytest.raises(ValueError, match=r"corrected or replaced \(see the ids \[12\]"):
+        open_pool(path, CORRECTED[["x2"]], range(60))
+
+
 def test_rows_that_left_are_remembered(tmp_path):
     open_pool(path := tmp_path / "c.db", FRAME, range(60)).tell([5, 55], ["no", "yes"])
     open_pool(path, FRAME[:50].assign(extra=1), range(50))

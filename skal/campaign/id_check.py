@@ -117,7 +117,8 @@ class IdCheck:
             return f"rows have turned up under other ids{self._see(rows[change.is_mixed])}"
         # One cell is a correction, but for the last row, whose id a new row may inherit.
         is_new = 2 * change.n_differing > change.is_kept.sum()
-        is_new &= (change.n_differing > 1) | (rows == rows.max())
+        n_unlike = change.n_differing + change.is_rewritten.sum()
+        is_new &= (n_unlike > 1) | (rows == rows.max())
         if self.do_count and is_new.any():
             see = self._see(rows[is_new])
             return f"skal cannot tell whether rows were corrected or replaced{see}"
