@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from copy import deepcopy
+from inspect import signature
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -115,7 +116,7 @@ class ClassifierAdapter(Abilities):
         data = self.preprocessing.fit(data, sampler).evened(evening)
         weights = data.weights
         if weights is not None and not self.takes_weights:
-            data, weights = data.take(_repeat_by_weight(weights, self.seed)), None
+            data, weights = data.take(repeat_by_weight(weights, self.seed)), None
         if start is not None:
             self._start_from(start, data)
         # The weights are skal's own, so the user need not have requested them.
@@ -137,9 +138,10 @@ class ClassifierAdapter(Abilities):
     def update(self, data: Dataset) -> None:
         """Learn from one more batch."""
         if not self.is_frozen:
-            if data.weights is not None:  # not every partial_fit takes weights
-                data = data.take(_repeat_by_weight(data.weights, self.seed))
-            self._update(data.X, data.y)
+            weights = data.weights
+            if weights is not None and not self._updates_with_weights:
+                data, weights = data.take(repeat_by_weight(weights, self.seed)), None
+            self._update(data.X, data.y, weights)
         self.is_fitted = True
 
     def predict(self, X: Rows) -> np.ndarray:
@@ -243,9 +245,14 @@ class ClassifierAdapter(Abilities):
             # Too few rows only show here.
             self._predict(take_rows(as_rows(X), np.arange(1)))
 
-    def _update(self, X: Rows, y: np.ndarray) -> None:
-        with ignoring_class_count_warning():
-            self.classifier.partial_fit(X, y, classes=self.known_classes)
+    @property
+    def _updates_with_weights(self) -> bool:
+        return "sample_weight" in signature(self.classifier.partial_fit).parameters
+
+    def _update(self, X: Rows, y: np.ndarray, weights: np.ndarray | None) -> None:
+        weighted = {} if weights is None else {"sample_weight": weights}
+        with config_context(enable_metadata_routing=False), ignoring_class_count_warning():
+            self.classifier.partial_fit(X, y, classes=self.known_classes, **weighted)
 
     def _predict(self, X: Rows) -> np.ndarray:
         return self.classifier.predict(X)
@@ -263,7 +270,7 @@ class ClassifierAdapter(Abilities):
             ) from error
 
 
-def _repeat_by_weight(weights: np.ndarray, seed: int) -> np.ndarray:
+def repeat_by_weight(weights: np.ndarray, seed: int) -> np.ndarray:
     """Return positions in proportion to the weights; every row that has one is there."""
     rng, counts = np.random.default_rng(seed), weights > 0
     copies = weights / max(weights[counts].min(), weights.mean() / _MAX_REPEATS)

@@ -108,7 +108,7 @@ class NetAdapter(ClassifierAdapter):
         self._initialize(data.X)
         self._seen = np.unique(data.y)
         self.is_fitted = True  # the selection scores the net between epochs
-        self._train(data.X, data.y, selection=selection)
+        self._train(data.X, data.y, data.weights, selection)
 
     def scores_beside_embeddings(self, X: Rows) -> np.ndarray:
         """Return both from one pass."""
@@ -131,12 +131,16 @@ class NetAdapter(ClassifierAdapter):
             optimizer.zero_grad()
             optimizer.state.clear()
 
-    def _update(self, X: Rows, y: np.ndarray) -> None:
+    @property
+    def _updates_with_weights(self) -> bool:
+        return self.takes_weights
+
+    def _update(self, X: Rows, y: np.ndarray, weights: np.ndarray | None) -> None:
         if not self.classifier.initialized_:
             self._initialize(X)
         self.seed += 1
         self._seen = self.known_classes
-        self._train(in_column_order(X, self._columns), y, epochs=1)
+        self._train(in_column_order(X, self._columns), y, weights, epochs=1)
 
     def _predict(self, X: Rows) -> np.ndarray:
         proba = self._proba(X)
