@@ -14,6 +14,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassif
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, SGDClassifier
 from sklearn.metrics import balanced_accuracy_score, recall_score
+from sklearn.model_selection import GroupKFold, cross_validate
 from sklearn.multiclass import OutputCodeClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
@@ -24,12 +25,14 @@ from sklearn.tree import DecisionTreeClassifier
 from skorch.callbacks import Callback
 
 from skal import REDUCRSelector
-from skal.data import Dataset, read_subgroups
+from skal.data import Cells, Dataset, read_subgroups
 from skal.metrics import worst_class_accuracy, worst_group_accuracy
 from skal.models import adapt
 from skal.nets import ResNetClassifier
+from skal.objectives import MinRecall
+from skal.reducr.holdout import Holdout
 from skal.reducr.priorities import Priorities
-from skal.reducr.reference import FittedExperts, ShiftedExperts
+from skal.reducr.references import FittedExperts, ShiftedExperts
 from skal.reducr.rules import Reducr, Review, TrainLoss
 from skal.reducr.selector import RULES
 from tests.helpers import Recorder, make_people, make_people_model, make_table
@@ -88,7 +91,7 @@ def test_shifted_experts_equal_fitted_ones_where_weights_only_move_the_prior(sup
     data, losses = Dataset.of(X, Y), []
     for kind in FittedExperts, ShiftedExperts:
         references = kind(adapt(GaussianNB(), 0), priorities, n_jobs=None, gamma=9)
-        references.fit(data, np.random.default_rng(0), is_given=False)
+        references.fit(data, np.random.default_rng(0))
         losses.append(references.losses(data, np.arange(200)))
     assert losses[0].shape == (200, len(priorities))
     np.testing.assert_allclose(*losses, atol=1e-4)
@@ -411,3 +414,140 @@ def test_a_class_with_no_rows_has_no_accuracy_in_the_history():
     last = selector.history_[-1]
     assert np.isnan(list(last["holdout_accuracy"].values())).tolist() == [0, 0, 0, 1]
     assert np.isfinite(list(last["weights"].values())).all()
+
+
+def make_visits(n_people, n_visits, seed=0):
+    """Similar rows of each person, whose label a forest can learn by heart."""
+    rng = np.random.default_rng(seed)
+    y = (rng.random(n_people) < 0.3).astype(int)
+    person = np.arange(n_people).repeat(n_visits)
+    X = rng.normal(0.4 * y[:, None], size=(n_people, 6))[person]
+    return X + rng.normal(0, 0.01, X.shape), y[person], person
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"holdout": 0.3}, {"rule": "balanced"}, {"rule": "uniform", "fraction": 1}],
+)
+def test_with_groups_what_is_expected_holds_for_new_people(settings):
+    (X, y, person), (X_new, y_new, _) = make_visits(500, 10), make_visits(2000, 1, seed=1)
+    settings = {"objective": MinRecall(0.8), "fraction": 0.4, **settings}
+    selector, errors = select(RandomForestClassifier(20), **settings), []
+    for groups in None, person:
+        expected = selector.fit(X, y, groups=groups).decision_.expected.recall.mean()
+        errors.append(expected - balanced_accuracy_score(y_new, selector.predict(X_new)))
+    assert errors[0] > 0.2
+    assert abs(errors[1]) < 0.08
+
+
+@pytest.mark.parametrize("n_groups", [2, 7, 300])
+@pytest.mark.parametrize("rule", RULES)
+def test_no_model_scores_the_holdout_of_a_group_that_it_trained_on(rule, n_groups):
+    class Watching(LogisticRegression):
+        def fit(self, X, y, sample_weight=None):
+            self.seen_ = X[:, -1]
+            return super().fit(X[:, :-1], y, sample_weight)
+
+        def predict_proba(self, X):
+            proba = super().predict_proba(X[:, :-1])
+            proba[np.isin(X[:, -1], self.seen_)] = [1, 0, 0]
+            return proba
+
+    groups = np.arange(3000) % n_groups
+    selector = select(Watching(), rule=rule, reference_estimator=GaussianNB())
+    selector.fit(np.c_[X, groups], Y, groups=groups)
+    assert selector.decision_.expected.recall.min() > 0.55
+    assert len(selector.sample_indices_) == 300
+
+
+@pytest.mark.parametrize("fraction", [0.1, 0.8])
+def test_a_holdout_takes_whole_groups_and_leaves_enough_of_each_class(fraction):
+    rng = np.random.default_rng(0)
+    for n_groups in 3, 30, 1000:
+        groups = rng.zipf(1.3, 3000) % n_groups  # of mixed labels, and very unequal
+        data = Dataset.read(X, groups=groups).read_y(Y)
+        holdout = Holdout(Cells(np.arange(3), data.subgroups.names), 0.25, fraction)
+        left = holdout.split(data, rng, is_lean=False).candidates
+        assert not np.isin(np.delete(groups, left), groups[left]).any()
+        assert (np.bincount(Y[left]) >= fraction * np.bincount(Y)).all()
+        assert holdout.counts.all()
+
+
+def test_a_class_of_one_group_is_noted():
+    selector = select().fit(X, Y, groups=np.where(Y == 2, -1, np.arange(3000)))
+    assert "judged on training rows" in selector.history_[-1]["note"]
+
+
+def make_two_markets():
+    """Rows of two kinds that look alike and have opposite labels; the rarer counts more."""
+    rng = np.random.default_rng(0)
+    X, is_heavy = rng.normal(size=(2000, 6)), rng.random(2000) < 0.3
+    return X, ((X[:, 0] > 0) == is_heavy).astype(int), np.where(is_heavy, 20.0, 1.0)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "rule"),
+    [
+        *[(None, rule) for rule in RULES],
+        (DecisionTreeClassifier(max_depth=1), "auto"),
+        (KNeighborsClassifier(60), "uniform"),
+        (GaussianNB(), "uniform"),
+        (make_net(max_epochs=8), "auto"),
+        (make_net(max_epochs=8), "uniform"),
+    ],
+)
+def test_sample_weight_counts_in_training_and_in_what_is_expected(estimator, rule):
+    X, y, weights = make_two_markets()
+    selector = select(estimator, rule=rule, fraction=0.3).fit(X, y, sample_weight=weights)
+    assert selector.score(X, y, sample_weight=weights) > 0.7
+    assert selector.decision_.expected.recall.min() > 0.65
+    kept = weights[selector.sample_indices_]
+    assert np.corrcoef(selector.sample_weight_, kept)[0, 1] > 0.5
+
+
+def test_sample_weight_multiplies_the_weights_of_the_draw():
+    weights = np.random.default_rng(0).uniform(1, 5, 3000)
+    selector = select(Recorder())
+    fitted, rows = (
+        selector.fit(X, Y, sample_weight=weights).estimator_,
+        selector.sample_indices_,
+    )
+    assert np.mean(fitted.weights_ / weights[rows]) == pytest.approx(10**0.5)
+    np.testing.assert_allclose(
+        fitted.weights_ / fitted.weights_.mean(), selector.sample_weight_
+    )
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_rows_of_weight_zero_might_as_well_be_missing(method):
+    rows, weights = np.flatnonzero(X[:, 0] < 1), 1.0 * (X[:, 0] < 1)
+    whole = getattr(select(GaussianNB()), method)(X, Y, sample_weight=weights)
+    part = getattr(select(GaussianNB()), method)(X[rows], Y[rows])
+    np.testing.assert_array_equal(whole.sample_indices_, rows[part.sample_indices_])
+    np.testing.assert_allclose(whole.predict_proba(X), part.predict_proba(X), atol=1e-6)
+
+
+def test_a_stream_takes_weights():
+    (X, y, weights), selector = make_two_markets(), select(GaussianNB(), fraction=0.3)
+    for rows in np.split(np.arange(2000), 4):
+        selector.partial_fit(X[rows], y[rows], sample_weight=weights[rows])
+    assert selector.score(X, y, sample_weight=weights) > 0.7
+
+
+def test_metadata_is_routed_or_refused():
+    X, y, person = make_visits(200, 5)
+    params = {"groups": person, "sample_weight": 1.0 + person % 3}
+    with config_context(enable_metadata_routing=True):
+        selector = select().set_score_request(sample_weight=True)
+        found = cross_validate(
+            selector, X, y, cv=GroupKFold(2), params=params, return_estimator=True
+        )
+    train, _ = next(GroupKFold(2).split(X, y, person))
+    direct = select().fit(X[train], y[train], **{k: v[train] for k, v in params.items()})
+    np.testing.assert_allclose(
+        found["estimator"][0].predict_proba(X), direct.predict_proba(X)
+    )
+    with pytest.raises(TypeError, match="sample_weight"):
+        select().fit_resample(X, y, **params)
+    with pytest.raises(TypeError, match="groups"):
+        select(GaussianNB()).partial_fit(X, y, **params)

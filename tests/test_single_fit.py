@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from catboost import CatBoostClassifier
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -16,8 +17,8 @@ from skal import REDUCRSelector
 from skal.data.folds import find_copies
 from skal.metrics import worst_class_accuracy
 from skal.models import adapt
-from skal.reducr.cheap import is_flexible
-from skal.reducr.sampling import draw_systematic, inclusion_chances
+from skal.reducr.one_draw import draw_systematic, inclusion_chances
+from skal.reducr.references import CheapClassifier, is_flexible
 from tests.helpers import Recorder, make_people
 
 RNG = np.random.default_rng(0)
@@ -105,13 +106,11 @@ def test_a_class_with_rows_to_spare_gives_enough_for_a_holdout(class_size, n_fit
     assert set(selector.decision_.expected.n_labels) == {100 if n_fits == 1 else class_size}
 
 
-@pytest.mark.parametrize(("n_rows", "is_ample"), [(24_000, False), (30_000, True)])
-def test_many_kept_rows_lean_more_to_the_hard_ones(n_rows, is_ample):
-    selector = REDUCRSelector(DecisionTreeClassifier(), fraction=0.2, random_state=0)
-    selector.fit(X[:n_rows], Y[:n_rows])
-    weights = selector.sample_weight_[Y[selector.sample_indices_] == 0]
-    # The easiest row weighs at most 1.3 / 0.3 times the hardest, or 1.1 / 0.1 times.
-    assert (weights.max() / weights.min() > 1.3 / 0.3) == is_ample
+@pytest.mark.parametrize(("fraction", "easy_chance"), [(0.1, 0.3), (0.2, 1 / 6)])
+def test_many_kept_rows_lean_more_to_the_hard_ones(fraction, easy_chance):
+    selector = REDUCRSelector(DecisionTreeClassifier(), fraction=fraction, random_state=0)
+    weights = selector.fit(X, Y).sample_weight_[Y[selector.sample_indices_] == 0]
+    assert weights.max() / weights.min() == pytest.approx(1 + 1 / easy_chance, rel=0.15)
 
 
 def test_a_model_that_balances_its_classes_is_not_balanced_twice():
@@ -121,6 +120,19 @@ def test_a_model_that_balances_its_classes_is_not_balanced_twice():
     kept = Y[selector.sample_indices_]
     totals = np.bincount(kept, selector.estimator_.weights_)
     assert totals / totals.sum() == pytest.approx(np.bincount(kept) / len(kept))
+
+
+def test_the_references_sample_has_a_class_that_is_one_in_a_thousand():
+    n_rare = []
+
+    class Reference(LogisticRegression):
+        def fit(self, X, y, sample_weight=None):
+            n_rare.append(y.sum())
+            return super().fit(X, y, sample_weight)
+
+    y = (np.arange(len(X)) % 1000 == 0).astype(int)
+    REDUCRSelector(reference_estimator=Reference(), random_state=0).fit(X, y)
+    assert n_rare == [15, 15]
 
 
 def test_a_fold_that_lacks_rows_leaves_a_note():
@@ -141,6 +153,29 @@ def test_the_reference_reads_a_frame_with_categories_and_gaps():
     selector.fit(frame, y)
     assert not any(row["note"] for row in selector.history_)
     assert worst_class_accuracy(y, selector.predict(frame)) > 0.7
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_the_forest_learns_from_categories_and_reads_new_ones(library):
+    towns = np.array([f"town {i}" for i in range(20)])[np.arange(2000) % 20]
+    y = np.arange(2000) % 20 % 3 == 0
+    gaps = np.where(X[:2000, 1] > 1, np.nan, X[:2000, 2])
+    frame = library.DataFrame({"town": towns, "size": gaps, "is_old": X[:2000, 1] > 0})
+    forest = CheapClassifier(is_linear=False, random_state=0).fit(frame, y)
+    assert np.mean(forest.predict_proba(frame).argmax(axis=1) == y) > 0.9
+    new = library.DataFrame(
+        {"town": ["new", None], "size": [1, None], "is_old": [True] * 2}
+    )
+    assert np.isfinite(forest.predict_proba(new)).all()
+
+
+@pytest.mark.parametrize("dtype", ["category", "Int64", "Float32", "float64"])
+def test_the_forest_reads_codes_with_gaps(dtype):
+    codes = pd.Series([1, 2, None, 4] * 100, dtype="Int64").astype(dtype)
+    frame, y = codes.to_frame(), codes.isna().to_numpy()
+    forest = CheapClassifier(is_linear=False, random_state=0).fit(frame, y)
+    proba = forest.predict_proba(frame)[:, 1]
+    assert proba[y].mean() > proba[~y].mean() + 0.2
 
 
 def test_a_model_is_its_own_reference_on_rows_that_only_it_can_read():

@@ -59,11 +59,6 @@ def deal_folds(
     return folds[bundles]
 
 
-def count_up_to(keys: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    """Return, for each row, how many rows of its cell have a key no higher than its own."""
-    return pd.Series(keys).groupby(cells).rank(method="max").to_numpy()
-
-
 def _first_with_same(values: np.ndarray) -> np.ndarray:
     codes, _ = pd.factorize(values)  # numbered as they first appear
     return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))[codes]

@@ -1,11 +1,12 @@
 """The groups whose worst one counts: classes, superclasses, or either × subgroup."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from skal.data import Cells, Dataset, Rows, Subgroups
+from skal.data import Cells, Dataset, Subgroups
 from skal.data.target import class_codes
 
 
@@ -48,19 +49,20 @@ class Priorities:
         """Return labels as positions among the superclasses, or the classes if none."""
         return self._parents[self.codes(y)]
 
-    def groups(self, data: Dataset) -> np.ndarray:
+    def of(self, data: Dataset) -> np.ndarray:
         """Return the group of each row."""
         return self._groups.of(self.parents_of(data.y), data.subgroups.codes)
 
-    def encode(self, X: Rows, y: np.ndarray, subgroups: Subgroups, name: str) -> Dataset:
-        """Join more rows, with their subgroups numbered as those of the first rows."""
-        labels = set(np.unique(y).tolist()) - set(self.classes.tolist())
+    def encode(self, data: Dataset, name: str) -> Dataset:
+        """Return more rows, with their subgroups numbered as those of the first rows."""
+        subgroups = data.subgroups
+        labels = set(np.unique(data.y).tolist()) - set(self.classes.tolist())
         if unknown := [*labels, *set(subgroups.names) - set(self.subgroups.names)]:
             raise ValueError(
                 f"{name} has the labels or subgroups {unknown}, which are not among the "
                 f"classes {self.classes.tolist()} and subgroups {self.subgroups.names}."
             )
-        return Dataset(X, y, subgroups.named_as(self.subgroups.names))
+        return replace(data, subgroups=subgroups.named_as(self.subgroups.names))
 
     def by_name(self, values: Any) -> dict[Any, Any]:
         """Return a value for each group, keyed by the group's name."""

@@ -1,6 +1,7 @@
 """REDUCRSelector: row selection as a scikit-learn classifier and a sampler."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -12,25 +13,28 @@ from skal.data import (
     Dataset,
     Estimator,
     Rows,
-    Subgroups,
     as_rows,
     distinct,
-    read_complete_labels,
-    read_subgroups,
+    draw_seed,
     share_of,
     take_rows,
 )
 from skal.data.containers import on_host
-from skal.decision import Decision
-from skal.decision.base import SHARED_CONSTRAINTS, DecisionClassifier
+from skal.decision.base import METADATA, SHARED_CONSTRAINTS, DecisionClassifier
 from skal.decision.final_fit import FinalFit
-from skal.reducr.plan import Plan, Run
+from skal.models import ClassifierAdapter, adapt
+from skal.models.checks import check_model
+from skal.reducr import references, rules
+from skal.reducr.base import Outcome
+from skal.reducr.batchwise import Batchwise
+from skal.reducr.holdout import Holdout
+from skal.reducr.one_draw import OneDraw
 from skal.reducr.priorities import Priorities
 
 #: The values of `rule`.
 RULES = ("auto", "reducr", "rho_loss", "train_loss", "uniform", "balanced")
 
-_METADATA = dict.fromkeys(["X_val", "y_val", "subgroups", "subgroups_val"], True)
+_HOLDOUT_METADATA = dict.fromkeys(["X_val", "y_val", "subgroups_val"], True)
 
 
 class REDUCRSelector(DecisionClassifier):
@@ -66,10 +70,9 @@ class REDUCRSelector(DecisionClassifier):
     holdout : float, int or "auto", default="auto"
         The share or number of rows to set aside when there is no `X_val`. "auto" is a
         quarter, up to about 10,000 rows, but 750 of each group that can give them. Under
-        ``rule="auto"``, `fit` takes only an eighth of a rare group; if that is too few
-        to tune on, it sets nothing aside and cross-validates on the kept rows, in three
-        more fits. A group with no row in the holdout is judged on up to 750 of its own
-        rows, which can still be selected.
+        ``rule="auto"``, `fit` takes an eighth; if that is too few to tune on, or at most
+        2,000 rows are kept, it sets nothing aside and cross-validates, in three more
+        fits. A group with no row in the holdout is cross-validated too.
     superclasses : dict, default=None
         Maps each class to a superclass, which then takes its place in the groups.
     eta : float or "auto", default="auto"
@@ -114,7 +117,8 @@ class REDUCRSelector(DecisionClassifier):
         chunk. For a net, the rows that it selected in most epochs.
     sample_weight_ : ndarray
         A weight for each of `sample_indices_`, with a mean of 1, for fitting another
-        model. They even out the groups and undo the default's preference for hard rows.
+        model. They even out the groups, undo the default's preference for hard rows,
+        and include `sample_weight`.
     history_ : list of dict
         A row a round or epoch: `n_selected` so far and, by group, `selected`,
         `weights`, `holdout_loss` and `holdout_accuracy`; and a `note` of what was
@@ -153,9 +157,13 @@ class REDUCRSelector(DecisionClassifier):
     (500, 20)
     """
 
-    __metadata_request__fit = _METADATA
-    __metadata_request__partial_fit = _METADATA
-    __metadata_request__fit_resample = {"subgroups": True}
+    __metadata_request__fit = METADATA | _HOLDOUT_METADATA
+    __metadata_request__partial_fit = {
+        "subgroups": True,
+        "sample_weight": True,
+        **_HOLDOUT_METADATA,
+    }
+    __metadata_request__fit_resample = {"subgroups": True, "groups": True}
 
     _parameter_constraints = {
         **SHARED_CONSTRAINTS,
@@ -220,6 +228,7 @@ class REDUCRSelector(DecisionClassifier):
         subgroups: Any = None,
         subgroups_val: Any = None,
         groups: Any = None,
+        sample_weight: Any = None,
     ) -> Self:
         """Select rows and fit the model on them.
 
@@ -237,15 +246,23 @@ class REDUCRSelector(DecisionClassifier):
             X. A group is a class × subgroup cell.
         subgroups_val : array-like, default=None
             The same for `X_val`; not needed where `subgroups` names columns.
+        groups : array-like of shape (n_rows,), default=None
+            Rows with one value, such as a patient's id, stay on one side of the holdout
+            and of every fold. It is not `subgroups`. Without metadata routing,
+            `GridSearchCV` keeps `groups` for its own splitter, and passes none on.
+        sample_weight : array-like of shape (n_rows,), default=None
+            How much each row counts in training, in the objective and in
+            `decision_.expected`. Rows of weight 0 are left out, as if X did not have
+            them. The rows of `X_val` count equally.
 
         Returns
         -------
         self : REDUCRSelector
             The fitted selector.
         """
-        if groups is not None:
-            raise NotImplementedError("REDUCRSelector does not take groups yet.")
-        return self._fit(X, y, subgroups, (X_val, y_val, subgroups_val), is_sampler=False)
+        data = self._read(X, y, subgroups, groups, sample_weight)
+        given = data.read_other(X_val, y_val, subgroups_val, "val")
+        return self._fit(data, given, is_sampler=False)
 
     @available_if(lambda self: hasattr(self._template(), "partial_fit"))
     def partial_fit(
@@ -258,6 +275,7 @@ class REDUCRSelector(DecisionClassifier):
         y_val: Any = None,
         subgroups: Any = None,
         subgroups_val: Any = None,
+        sample_weight: Any = None,
     ) -> Self:
         """Select from one chunk of a stream, and update the model, in bounded memory.
 
@@ -274,6 +292,9 @@ class REDUCRSelector(DecisionClassifier):
             All classes of the stream; needed unless the first chunk has them all.
         X_val, y_val, subgroups, subgroups_val : as for `fit`
             A holdout replaces the one so far. The first chunk must have every subgroup.
+            A stream takes no `groups`: pass rows of other groups as `X_val`.
+        sample_weight : as for `fit`
+            The weights of the chunk's rows.
 
         Returns
         -------
@@ -284,26 +305,33 @@ class REDUCRSelector(DecisionClassifier):
             raise ValueError(
                 "balance='reweight' refits on all kept rows, so it cannot stream."
             )
-        X, X_val = on_host(X), on_host(X_val)  # some of their rows stay in the selector
-        X, y, found = self._read(X, y, subgroups)
+        # Some rows stay in the selector, so they must leave the GPU.
+        chunk = self._read(on_host(X), y, subgroups, None, sample_weight)
         if not hasattr(self, "estimator_"):
-            known = distinct(y if classes is None else np.asarray(classes))
-            self._stream_ = self._start(X, known, found).run_in_batches()
+            known = distinct(chunk.y if classes is None else np.asarray(classes))
+            stream = self._batchwise(*self._parts(chunk, known))
+            self._start_fit(chunk.X)
+            self._stream_, self.classes_ = stream, known
         elif not hasattr(self, "_stream_"):  # go on from `fit`, which keeps no rows
-            self._stream_ = self._plan(X, self.classes_, found).run_in_batches()
+            self._stream_ = self._batchwise(*self._parts(chunk, self.classes_))
             self._stream_.model = self.decision_.model
-        self._check_columns(X, reset=False)
-        run = self._stream_
-        if not run.model.is_incremental:
+        self._check_columns(chunk.X, reset=False)
+        stream, priorities = self._stream_, self._stream_.priorities
+        if not stream.model.is_incremental:
             raise ValueError(
                 "class_weight='balanced' and early_stopping rule out partial_fit."
             )
-        data = run.priorities.encode(X, y, found, "The chunk")
-        given = _read_holdout(run.priorities, X_val, y_val, subgroups_val)
-        run.final_fit = self._final_fit()  # `set_params` may have changed it
-        return self._finish(run, *run.partial_fit(data, given, self.fraction))
+        data, rows = _rows_that_count(priorities.encode(chunk, "The chunk"))
+        given = data.read_other(on_host(X_val), y_val, subgroups_val, "val")
+        if given is not None:
+            stream.holdout.give(priorities.encode(given, "X_val"))
+        stream.final_fit = self._final_fit()  # `set_params` may have changed it
+        outcome = stream.partial_fit(data, self.fraction, has_new_val=given is not None)
+        return self._finish(outcome, rows, stream.history)
 
-    def fit_resample(self, X: Rows, y: Any, *, subgroups: Any = None) -> tuple[Any, Any]:
+    def fit_resample(
+        self, X: Rows, y: Any, *, subgroups: Any = None, groups: Any = None
+    ) -> tuple[Any, Any]:
         """Select rows and return them, as an imbalanced-learn sampler does.
 
         No weights go with them, so the default rule keeps rows that suit a plain fit,
@@ -312,67 +340,156 @@ class REDUCRSelector(DecisionClassifier):
 
         Parameters
         ----------
-        X, y, subgroups : as for `fit`
-            The rows, their labels and their subgroups.
+        X, y, subgroups, groups : as for `fit`
+            The rows and what is known of them. It takes no `sample_weight`, which could
+            not follow the rows.
 
         Returns
         -------
         X_kept, y_kept
             In the same kinds of container.
         """
-        kept = self._fit(X, y, subgroups, (None,) * 3, is_sampler=True).sample_indices_
-        return take_rows(as_rows(X), kept), take_rows(as_rows(y), kept)
+        data = self._read(X, y, subgroups, groups, None)
+        kept = self._fit(data, None, is_sampler=True).sample_indices_
+        return take_rows(data.X, kept), take_rows(as_rows(y), kept)
 
-    def _read(self, X: Rows, y: Any, subgroups: Any) -> tuple[Any, np.ndarray, Subgroups]:
+    def _read(self, X: Rows, y: Any, subgroups: Any, groups: Any, weights: Any) -> Dataset:
         check_parameters(self)
-        X = as_rows(X)
-        found = read_subgroups(subgroups, X)
-        return X, read_complete_labels(y, X), found
+        return Dataset.read(X, subgroups, groups, weights).read_y(y)
 
     def _final_fit(self) -> FinalFit:
         return FinalFit(self.balance, self.objective)
 
-    def _fit(
-        self, X: Rows, y: Any, subgroups: Any, val: tuple[Any, ...], *, is_sampler: bool
-    ) -> Self:
-        X, y, found = self._read(X, y, subgroups)
-        plan = self._start(X, distinct(y), found)
-        run = plan.run_for_fit(is_sampler=is_sampler)
-        X, given = plan.open_pool(run, X, _read_holdout(plan.priorities, *val))
-        n_keep = max(share_of(len(y), self.fraction), len(self.classes_))
-        return self._finish(run, *run.fit(Dataset(X, y, found), given, n_keep))
-
-    def _start(self, X: Rows, classes: np.ndarray, subgroups: Subgroups) -> Plan:
-        if len(classes) < 2:
-            raise ValueError(
-                "y has only one class, and a classifier needs two. In a stream, pass "
-                "`classes` to the first partial_fit."
-            )
-        plan = self._plan(X, classes, subgroups)
-        self._start_fit(X)
+    def _fit(self, data: Dataset, given: Dataset | None, *, is_sampler: bool) -> Self:
+        data, rows = _rows_that_count(data)
+        classes = distinct(data.y)
+        parts, reference = self._parts(data, classes)
+        method: OneDraw | Batchwise
+        if self.rule == "auto" and not parts["model"].selects_in_training:
+            method = self._one_draw(parts, reference, is_sampler)
+        else:
+            method = self._batchwise(parts, reference)
+        self._start_fit(data.X)
         self.classes_ = classes
-        return plan
 
-    def _plan(self, X: Rows, classes: np.ndarray, subgroups: Subgroups) -> Plan:
-        return Plan(self, self._template(X), self._final_fit(), classes, subgroups)
+        if given is not None:
+            method.holdout.give(method.priorities.encode(given, "X_val"))
+        data = replace(data, X=self._prepare_pool(method, data.X))
+        n_keep = max(share_of(len(data), self.fraction), len(classes))
+        return self._finish(method.fit(data, n_keep), rows, method.history)
 
-    def _finish(
-        self, run: Run, kept: np.ndarray, weights: np.ndarray, decision: Decision
-    ) -> Self:
+    def _finish(self, outcome: Outcome, rows: np.ndarray, history: list[Any]) -> Self:
+        kept, weights, decision = outcome
         self._set_decision(decision)
-        self.sample_indices_, self.sample_weight_ = kept, weights
-        self.history_ = run.history.rows
+        self.sample_indices_, self.history_ = rows[kept], history
+        self.sample_weight_ = weights / weights.mean() if len(kept) else weights
         return self
 
+    def _parts(
+        self, data: Dataset, classes: np.ndarray
+    ) -> tuple[dict[str, Any], ClassifierAdapter]:
+        """Check the models; return the fields of a `Method`, and the reference model."""
+        if len(classes) < 2:
+            raise ValueError(
+                "y has only one class among the rows that have weight, and a classifier "
+                "needs two. In a stream, pass `classes` to the first partial_fit."
+            )
+        rng = np.random.default_rng(draw_seed(self.random_state))
+        model = reference = adapt(self._template(data.X), draw_seed(rng), classes)
+        if self.reference_estimator is not None:
+            reference = adapt(self.reference_estimator, draw_seed(rng), classes)
+        for part in model, reference:
+            _check_model(part, classes)
+        final_fit = self._final_fit()
+        final_fit.check(model, data.subgroups)
+        final_fit.check_classes(classes)
+        priorities = Priorities(classes, self.superclasses, data.subgroups)
+        parts = {
+            "model": model,
+            "priorities": priorities,
+            "holdout": Holdout(priorities.cells, self.holdout, self.fraction),
+            "final_fit": final_fit,
+            "rng": rng,
+            "verbose": self.verbose,
+        }
+        return parts, reference.fresh(0, classes)
 
-def _read_holdout(
-    priorities: Priorities, X: Rows, y: Any, subgroups: Any
-) -> Dataset | None:
-    if X is None:
-        if y is not None or subgroups is not None:
-            raise ValueError("y_val and subgroups_val need X_val.")
-        return None
-    X = as_rows(X)
-    labels = read_complete_labels(y, X, "y_val")
-    found = priorities.subgroups.read_more(subgroups, X, "val")
-    return priorities.encode(X, labels, found, "X_val")
+    def _one_draw(
+        self, parts: dict[str, Any], template: ClassifierAdapter, is_sampler: bool
+    ) -> OneDraw:
+        if self.reference_estimator is None and not template.is_frozen:
+            template = references.cheap_reference(template)
+        reference = references.EvenReference(template, parts["priorities"], self.n_jobs)
+        return OneDraw(**parts, reference=reference, is_sampler=is_sampler)
+
+    def _batchwise(self, parts: dict[str, Any], template: ClassifierAdapter) -> Batchwise:
+        priorities, name = parts["priorities"], self.rule
+        n_groups, shared = len(priorities), (template, priorities, self.n_jobs)
+        rule: rules.Rule
+        reference: references.Reference | None = None
+        if name == "reducr" or (name == "auto" and parts["model"].selects_in_training):
+            rule = rules.Reducr(n_groups, len(priorities.classes), self.eta)
+            reference = self._experts(template, priorities)(*shared, self.gamma)
+        elif name == "auto":
+            rule = rules.Quota(n_groups, self.eta)
+            reference = references.EvenReference(*shared)
+        elif name == "rho_loss":
+            rule, reference = rules.RhoLoss(n_groups), references.Reference(*shared)
+        else:
+            plain = {"train_loss": rules.TrainLoss, "balanced": rules.Balanced}
+            rule = plain.get(name, rules.Rule)(n_groups)
+        return Batchwise(
+            **parts, rule=rule, reference=reference, averages_weights=name == "auto"
+        )
+
+    def _experts(
+        self, template: ClassifierAdapter, priorities: Priorities
+    ) -> type[references.FittedExperts]:
+        has_subgroups = len(priorities.subgroups.names) > 1
+        must_shift = self.experts == "shifted" or template.is_frozen
+        if must_shift and (has_subgroups or self.experts == "fitted"):
+            raise ValueError(
+                "Subgroups and experts='fitted' need a reference model for each group, so "
+                "the reference can be neither shifted nor a FrozenEstimator."
+            )
+        shifts = must_shift or (self.experts == self.rule == "auto" and not has_subgroups)
+        return references.ShiftedExperts if shifts else references.FittedExperts
+
+    def _prepare_pool(self, method: OneDraw | Batchwise, X: Rows) -> Rows:
+        """Fit the label-free steps on X, and read it and `X_val` once for all models."""
+        model, reference, holdout = method.model, method.reference, method.holdout
+        if self.reference_estimator is not None:
+            X = model.preprocessing.prepare_pool(X, self.pool_steps)
+            if reference is None:
+                return X
+            steps = reference.template.preprocessing
+            return steps.prepare_pool(X, self.pool_steps and "auto")
+        X = model.prepare_pool(X, self.pool_steps)
+        if reference is not None:
+            reference.template.preprocessing.adopt(model.preprocessing.shared)
+        if holdout.is_given:
+            holdout.give(replace(holdout.held, X=model.open_pool(holdout.held.X)))
+        return X
+
+
+def _rows_that_count(data: Dataset) -> tuple[Dataset, np.ndarray]:
+    """Return the rows whose weight is not 0, and their positions."""
+    rows = np.flatnonzero(data.row_weights)
+    return data if len(rows) == len(data) else data.take(rows), rows
+
+
+def _check_model(model: ClassifierAdapter, classes: np.ndarray) -> None:
+    check_model(model)
+    if not model.has_scores:
+        raise ValueError(
+            f"Selection needs predict_proba or decision_function, which {model.name} lacks."
+        )
+    if model.selects_in_training and model.preprocessing.resamples:
+        raise ValueError(
+            "A net selects its own batches, so its Pipeline can have no sampler."
+        )
+    if model.is_frozen and not np.isin(model.classes, classes).all():
+        raise ValueError(
+            f"The frozen {model.name} has the classes {model.classes.tolist()}, but y "
+            f"has {classes.tolist()}."
+        )

@@ -8,101 +8,93 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
-from skal.data import Dataset, draw_seed, share_of, take_rows
+from skal.data import Cells, Dataset, share_of, take_rows
 from skal.data.containers import RowView
-from skal.data.folds import deal_folds
 from skal.decision import Decision
-from skal.decision.final_fit import FinalFit
 from skal.decision.held_out import HeldOut
-from skal.models import ClassifierAdapter, attempt_fit
-from skal.reducr.history import N_ROUNDS, History
-from skal.reducr.holdout import Holdout
-from skal.reducr.priorities import Priorities
-from skal.reducr.reference import Reference, own_loss
-from skal.reducr.replay import Replay
+from skal.models import attempt_fit
+from skal.models.adapter import repeat_by_weight
+from skal.reducr.base import N_ROUNDS, Method, Outcome
+from skal.reducr.holdout import rank_in_cell
+from skal.reducr.references import Reference, own_loss
 from skal.reducr.rules import Rule
 
 _MIN_BATCH = 32
 _MAX_BATCHES = 200
 #: References are fitted again each time that a stream's holdout has grown so much.
 _REFERENCE_GROWTH = 1.5
-_N_FOLDS = 4
+#: A stream remembers so many kept rows, and at least so many of each cell.
+_REPLAY_ROWS, _REPLAY_PER_CELL = 1024, 32
 
 
-@dataclass
-class SelectionRun:
+@dataclass(kw_only=True)
+class Batchwise(Method):
     """Holds all that lasts from one chunk of a stream to the next."""
 
-    model: ClassifierAdapter
     rule: Rule
     reference: Reference | None
-    priorities: Priorities
-    holdout: Holdout
-    rng: np.random.Generator
-    verbose: int
-    final_fit: FinalFit
     #: Whether a net ends on averaged weights, rather than on its best epoch.
     averages_weights: bool
 
-    _replay: Replay | None = None
-    _reference_rows: int = 0
-    _holdout_input: Any = None
+    _replay: "Replay | None" = None
+    #: The holdout's count of each cell when the reference was last fitted.
+    _reference_counts: Any = 0
     _kept_classes: set[int] = field(default_factory=set)
 
-    def __post_init__(self) -> None:
-        self.history = History(self.priorities)
-
-    def _split(
-        self, data: Dataset, given: Dataset | None, *, is_stream: bool
-    ) -> np.ndarray:
-        """Bring the holdout and the reference up to date; return the candidates."""
-        if given is not None:
-            self.holdout.give(given)
-        before, n_cells = self.holdout.data, np.count_nonzero(self.holdout.counts)
-        candidates = self.holdout.split(data, self.rng, is_stream=is_stream)
-        held = self.holdout.held
-        if given is not None or held is not before:
-            self._holdout_input = self.model.open_pool(held.X)
-        has_grown = len(held.y) >= _REFERENCE_GROWTH * self._reference_rows
-        has_new_cell = np.count_nonzero(self.holdout.counts) > n_cells
-        if self.reference is not None and (given is not None or has_grown or has_new_cell):
-            note = self.reference.fit(held, self.rng, self.holdout.is_given)
-            self.history.notes.append(note)
-            self._reference_rows = len(held.y)
-        return candidates
-
-    def fit(
-        self, data: Dataset, given: Dataset | None, n_keep: int
-    ) -> tuple[np.ndarray, np.ndarray, Decision]:
-        """Return the kept rows, ascending, their weights and the decision."""
-        candidates = self._split(data, given, is_stream=False)
+    def fit(self, data: Dataset, n_keep: int) -> Outcome:
+        """Select `n_keep` rows while the model trains; then decide."""
+        split = self.holdout.split(data, self.rng, is_lean=False)
+        self._open_holdout()
+        self._update_reference()
         if self.model.selects_in_training:
-            kept = self._select_in_training(data, candidates, n_keep)
+            kept = self._select_in_training(data, split.candidates, n_keep)
+            seen = split.candidates
         else:
-            kept = self._select(data, candidates, n_keep)
+            kept = seen = self._select(data, split.candidates, n_keep)
+        training = data.take(kept)
         if self.final_fit.is_reweighted:
-            self.model = self.final_fit.fit_model(self._fresh_model(), data.take(kept))
+            self.model = self.final_fit.fit_model(self._fresh_model(), training)
         elif not self.model.is_fitted:
-            self.model = self._fresh_model().fit(data.take(kept))
-        trained = data.take(kept) if self.holdout.is_crowded else None
-        return kept, _even_weights(data, kept), self._decide(trained)
+            self.model = self._refit(training)
 
-    def partial_fit(
-        self, data: Dataset, given: Dataset | None, fraction: float
-    ) -> tuple[np.ndarray, np.ndarray, Decision]:
+        decision = Decision.untuned(self.model)
+        if self.final_fit.is_tuned:
+            decision = self._decide(self._score_holdout(data, split, kept, training, seen))
+            self._write_notes()
+        return Outcome(kept, _even_weights(data, kept), decision)
+
+    def partial_fit(self, data: Dataset, fraction: float, *, has_new_val: bool) -> Outcome:
         """Keep as many rows as bring the whole stream up to `fraction`; perhaps none."""
-        candidates = self._split(data, given, is_stream=True)
+        split = self.holdout.split_chunk(data, self.rng)
+        if has_new_val:
+            self._reference_counts = 0
+        if has_new_val or len(split.held):
+            self._open_holdout()
+        self._update_reference()
         replay = self._replay = self._replay or Replay(self.priorities.cells)
         replay.start_chunk(data)
         n_due = share_of(replay.n_seen.sum(), fraction) - int(replay.n_kept.sum())
-        kept = self._select(data, candidates, max(0, n_due))
+        kept = self._select(data, split.candidates, max(0, n_due))
         if len(kept):
             replay.remember(data.take(kept), self.rng)
-        return kept, _even_weights(data, kept), self._decide()
+
+        decision = Decision.untuned(self.model)
+        if self.final_fit.is_tuned:
+            decision = self._decide(HeldOut.score(self.model, self._held))
+        return Outcome(kept, _even_weights(data, kept), decision)
+
+    def _update_reference(self) -> None:
+        """Fit the reference if the holdout has grown enough, or has a new cell."""
+        counts, before = self.holdout.counts, self._reference_counts
+        has_grown = counts.sum() >= _REFERENCE_GROWTH * np.sum(before)
+        has_new_cell = np.count_nonzero(counts) > np.count_nonzero(before)
+        if self.reference is not None and (has_grown or has_new_cell):
+            self.notes.append(self.reference.fit(self.holdout.held, self.rng))
+            self._reference_counts = counts
 
     def _select(self, data: Dataset, candidates: np.ndarray, n_keep: int) -> np.ndarray:
         """Keep `n_keep` of the shuffled candidates, one large batch at a time."""
-        groups = self.priorities.groups(data)
+        groups = self.priorities.of(data)
         table = self._tabulate(data, candidates)
         firsts = self._first_of_each_class(data.y[candidates])
         kept = [candidates[firsts]]
@@ -118,10 +110,10 @@ class SelectionRun:
             kept.append(rows[chosen])
             self._learn(data, kept)
             if ends_round:
-                self.review(groups[np.concatenate(kept[n_reviewed:])])
+                self.end_round(groups[np.concatenate(kept[n_reviewed:])])
                 n_reviewed = len(kept)
         if not batches:
-            self.review(groups[kept[0]])
+            self.end_round(groups[kept[0]])
         return np.sort(np.concatenate(kept))
 
     def _plan_batches(
@@ -143,50 +135,31 @@ class SelectionRun:
         self, data: Dataset, candidates: np.ndarray, n_keep: int
     ) -> np.ndarray:
         """Let a net select as it trains; return the rows that it selected most often."""
-        groups = self.priorities.groups(data)[candidates]
-        table = self._tabulate(data, candidates)
+        places = np.arange(len(candidates))
+        if data.weights is not None and not self.model.takes_weights:
+            places = repeat_by_weight(data.weights[candidates], self.model.seed)
+            data = replace(data, weights=None)
+        rows, table = candidates[places], self._tabulate(data, candidates)[places]
         is_mapped = isinstance(data.X, np.memmap) and not len(self.model.preprocessing)
-        X = (RowView if is_mapped else take_rows)(data.X, candidates)
-        pool = Dataset.of(X, data.y[candidates])
+        X = (RowView if is_mapped else take_rows)(data.X, rows)
+        pool = replace(replace(data, X=None).take(rows), X=X)
         with tqdm(unit="epoch", disable=not self.verbose) as bar:
-            selection = _NetSelection(self, table, groups, bar)
+            selection = _NetSelection(self, table, self.priorities.of(pool), bar)
             self.model.fit_selecting(pool, selection)
         self.rule.begin(0)  # back to NumPy
 
-        order = np.argsort(-selection.counts, kind="stable")
-        firsts = self._first_of_each_class(pool.y[order])
+        order = np.argsort(-np.bincount(places, selection.counts), kind="stable")
+        firsts = self._first_of_each_class(data.y[candidates[order]])
         ranked = np.concatenate([order[firsts], np.delete(order, firsts)])
         return np.sort(candidates[ranked[:n_keep]])
 
-    def _fresh_model(self) -> ClassifierAdapter:
-        """Return an unfitted model with a new seed."""
-        return self.model.fresh(draw_seed(self.rng), self.priorities.classes)
-
-    def _decide(self, trained: Dataset | None = None) -> Decision:
-        """Tune on the holdout or, where little was left for one, on a fold of `trained`."""
-        model = self.model
-        if not self.final_fit.is_tuned:
-            return Decision.untuned(model)
-        judge, held = model, replace(self.holdout.held, X=self._holdout_input)
-        weights = self.holdout.class_weights(model.classes)
-        if trained is not None:
-            is_test = deal_folds(trained, _N_FOLDS, self.rng) == 0
-            if len(np.unique(trained.y[is_test])) == len(model.classes):
-                judge = self._fresh_model().fit(trained.take(np.flatnonzero(~is_test)))
-                held = trained.take(np.flatnonzero(is_test))
-                weights = np.full(len(weights), len(is_test) / is_test.sum())
-        held_out = HeldOut.score(judge, held)
-        return self.final_fit.decide_on_holdout(model, held_out, weights)
-
-    def review(self, selected_groups: np.ndarray) -> float:
+    def end_round(self, selected_groups: np.ndarray) -> float:
         """Judge the model on the holdout, tell the rule, and return the worst accuracy."""
         review = None
         if self.model.is_fitted:
-            scores = self.model.scores_of(self._holdout_input)
-            proba = self.model.as_proba(scores, self.priorities.classes)
-            review = self.history.review(proba, self.holdout.held)
+            review = self._review(self.model.scores_of(self._held.X), self._held)
             self.rule.observe(review.without_gaps(), len(selected_groups))
-        self.history.record(selected_groups, self.rule.weights(), review)
+        self._record(selected_groups, self.rule.weights(), review)
         return math.nan if review is None else float(np.nanmin(review.accuracy))
 
     def _loss(self, data: Dataset, rows: np.ndarray) -> np.ndarray:
@@ -201,7 +174,7 @@ class SelectionRun:
         losses = np.zeros((len(candidates), 1), dtype=np.float32)
         if self.reference is not None:
             losses = self.reference.losses(data, candidates)
-        return self.rule.tabulate(losses, self.priorities.groups(data)[candidates])
+        return self.rule.tabulate(losses, self.priorities.of(data)[candidates])
 
     def _first_of_each_class(self, y: np.ndarray) -> np.ndarray:
         """Return the first place of each class of which no row has been kept yet."""
@@ -221,39 +194,83 @@ class SelectionRun:
             rows, self.model = np.sort(np.concatenate(kept)), self._fresh_model()
             fit = partial(self.model.fit, data.take(rows))
             _, cause = attempt_fit(fit, self.model, data.X, rows)
-            self.history.notes += [
+            self.notes += [
                 cause and f"No model yet: {cause}",
                 *self.model.preprocessing.notes,
             ]
 
 
 def _even_weights(data: Dataset, kept: np.ndarray) -> np.ndarray:
-    """Return weights of 1 / group size among the kept rows."""
+    """Return the kept rows' weights, times 1 / the size of their cell among them."""
     labels = replace(data, X=None).take(kept)
     return labels.evened("cells").row_weights if len(kept) else np.empty(0)
 
 
 @dataclass
 class _NetSelection:
-    """The run as a net's training loop sees it; see `skal.nets.selection`."""
+    """The method as a net's training loop sees it; see `skal.nets.selection`."""
 
-    run: SelectionRun
+    method: Batchwise
     table: np.ndarray
     groups: np.ndarray
     bar: tqdm
 
     def __post_init__(self) -> None:
-        self.fraction = self.run.holdout.fraction
-        self.averages_weights = self.run.averages_weights
+        self.fraction = self.method.holdout.fraction
+        self.averages_weights = self.method.averages_weights
         self.counts = np.zeros(len(self.groups), dtype=np.intp)
 
     def begin(self, n_selected: int, xp: Any, device: Any) -> None:
-        self.run.rule.begin(n_selected, xp, device)
+        self.method.rule.begin(n_selected, xp, device)
 
     def choose(self, loss: Any, table: Any, noise: Any, k: int) -> Any:
-        return self.run.rule.choose(loss, table, noise, k)
+        return self.method.rule.choose(loss, table, noise, k)
 
     def review(self, selected: np.ndarray) -> float:
         np.add.at(self.counts, selected, 1)
         self.bar.update()
-        return self.run.review(self.groups[selected])
+        return self.method.end_round(self.groups[selected])
+
+
+class Replay:
+    """A sample of each cell's kept rows, so that a sorted stream erases no class."""
+
+    def __init__(self, cells: Cells) -> None:
+        self.cells = cells
+        self.capacity = max(_REPLAY_PER_CELL, _REPLAY_ROWS // len(cells))
+        self.data: Dataset | None = None
+        self.n_seen, self.n_kept = np.zeros((2, len(cells)))
+        self._priority = np.empty(0)
+        self._rates = np.zeros(len(cells))
+
+    def start_chunk(self, chunk: Dataset) -> None:
+        """Find the cells with under half their usual share of this chunk."""
+        arrived = self.cells.count(chunk.y, chunk.subgroups.codes).ravel()
+        self.n_seen += arrived
+        is_lacking = arrived / arrived.sum() < self.n_seen / self.n_seen.sum() / 2
+        # For each new row, enough to restore the mix of the kept rows; at most one a cell.
+        present = self.n_kept[~is_lacking].sum()
+        self._rates = is_lacking * np.minimum(1, self.n_kept / max(1, present))
+
+    def mix(self, batch: Dataset, rng: np.random.Generator) -> Dataset:
+        """Return the batch, shuffled with remembered rows of the cells that it lacks."""
+        if self.data is None or not self._rates.any():
+            return batch
+        cells = self.cells.of(self.data.y, self.data.subgroups.codes)
+        copies = len(batch.y) * self._rates[cells] / np.bincount(cells)[cells]
+        rows = np.arange(len(cells)).repeat(
+            np.floor(copies + rng.random(len(cells))).astype(int)
+        )
+        mixed = batch.after(self.data.take(rows)) if len(rows) else batch
+        return mixed.take(rng.permutation(len(mixed.y)))
+
+    def remember(self, kept: Dataset, rng: np.random.Generator) -> None:
+        """Add kept rows. Those with the lowest random priorities in their cell stay."""
+        self.n_kept += self.cells.count(kept.y, kept.subgroups.codes).ravel()
+        data = kept.after(self.data)
+        priority = np.append(self._priority, rng.random(len(kept.y)))
+        stays = (
+            rank_in_cell(priority, self.cells.of(data.y, data.subgroups.codes))
+            <= self.capacity
+        )
+        self.data, self._priority = data.take(np.flatnonzero(stays)), priority[stays]
