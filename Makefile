@@ -19,7 +19,7 @@ test-lowest: .venv-lowest/.dev
 
 # Installs and downloads nothing, since a GPU machine often has no network.
 gpu:
-	HF_HUB_OFFLINE=1 $(PYTHON) -m benchmarks.gpu $(if $(DATA),--data "$(DATA)") \
+	HF_HUB_OFFLINE=1 $(PYTHON) -m benchmarks.gpu_targets $(if $(DATA),--data "$(DATA)") \
 		$(if $(ROWS),--rows $(ROWS)) $(if $(TINY),--tiny)
 
 scoreboard: .venv/.benchmarks

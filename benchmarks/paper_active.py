@@ -29,9 +29,9 @@ FOLDERS = ("cifar10_lt", "svhn_lt", "waterbirds", "celeba")
 def setting(args):
     """Return the data and the learner with the paper's schedule."""
     if args.folder:
-        from benchmarks import folders
+        from benchmarks import paper_data
 
-        split = getattr(folders, args.folder)(args.data)
+        split = getattr(paper_data, args.folder)(args.data)
     else:
         split = (load_cifar if args.full else load_cifar_features)(args.data)
         split = step_imbalanced(split, range(5, 10), 0.1, seed=0)

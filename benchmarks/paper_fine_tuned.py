@@ -6,7 +6,7 @@ Images are not augmented, or ten epochs would leave up to a seventh of them unfi
 
 import numpy as np
 
-from benchmarks import folders
+from benchmarks import paper_data
 from benchmarks.datasets import (
     PRETRAINED,
     load_cifar,
@@ -39,7 +39,7 @@ def load_celeba(folder):
 
 SETS = {
     "cifar10_lt": lambda args, seed: step_imbalanced(
-        load_cifar(args.data), folders.RARE_CLASSES, 0.1, seed
+        load_cifar(args.data), paper_data.RARE_CLASSES, 0.1, seed
     ),
     "celeba": lambda args, seed: load_celeba(args.data),
 }

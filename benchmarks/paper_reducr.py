@@ -10,7 +10,7 @@ import torch
 from sklearn.base import clone
 from skorch import NeuralNetClassifier
 
-from benchmarks import folders
+from benchmarks import paper_data
 from benchmarks.datasets import (
     PRETRAINED,
     TEXTS,
@@ -79,9 +79,9 @@ def cifar100_superclasses():
 def load(args, rng):
     """Return the split and the holdout."""
     if args.set in ("cinic10", "clothing1m"):
-        return getattr(folders, args.set)(args.data)
+        return getattr(paper_data, args.set)(args.data)
     if args.set in TEXTS:
-        return folders.cut_text(*load_pairs(args), args.set)
+        return paper_data.cut_text(*load_pairs(args), args.set)
     split = (load_cifar if args.full else load_cifar_features)(args.data, args.set)
     return halve(split, args.rare, args.share, rng)
 
@@ -96,7 +96,7 @@ def halve(split, rare, share, rng):
             for rows in halves
         ]
     pool, holdout = ((split.X[rows], split.y[rows]) for rows in halves)
-    return folders.with_holdout(pool, holdout, (split.X_test, split.y_test))
+    return paper_data.with_holdout(pool, holdout, (split.X_test, split.y_test))
 
 
 def load_pairs(args):
@@ -105,7 +105,7 @@ def load_pairs(args):
     from transformers import AutoTokenizer
 
     if args.data and (args.data / "train.tsv").exists():
-        frame = folders.glue(args.data, args.set)
+        frame = paper_data.glue(args.data, args.set)
     else:
         frame = read(args.data, f"text/{args.set}")
         frame = frame[[*TEXTS[args.set][1:], "target"]]

@@ -7,7 +7,7 @@ from skal.decision import DecisionDisplay, TunedDecisionClassifier
 from skal.evaluation import compare
 from skal.reducr import REDUCRSelector
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ActiveLearner",

@@ -16,7 +16,7 @@ from skorch.callbacks import Callback, GradientNormClipping, LRScheduler
 from torch import nn
 from torchvision.models.resnet import BasicBlock
 
-from benchmarks import gpu as make_gpu
+from benchmarks import gpu_targets as make_gpu
 from skal import ActiveLearner, Campaign, REDUCRSelector
 from skal.nets import backbone, images, runtime
 from skal.nets.step import TrainingStep

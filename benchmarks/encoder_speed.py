@@ -11,7 +11,6 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
-import pandas as pd
 import timm
 import torch
 from PIL import Image
@@ -25,6 +24,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.datasets import PRETRAINED, SENTENCES
 from benchmarks.report import make_parser
+from benchmarks.sources import read
 from skal.encoders import ImageEncoder, TextEncoder, base, cache
 
 DINO = ImageEncoder().model
@@ -68,14 +68,12 @@ def accuracy(features, y, length, folds):
 
 
 def load_texts(data, n_rows):
-    frame = pd.read_parquet(data / "text" / "banking77.parquet").sample(
-        n_rows, random_state=0
-    )
+    frame = read(data, "text/banking77").sample(n_rows, random_state=0)
     return frame.text.tolist(), frame.target.to_numpy()
 
 
 def write_images(data, n_rows, folder):
-    frame = pd.read_parquet(data / "images" / "cifar10.parquet")[:n_rows]
+    frame = read(data, "images/cifar10")[:n_rows]
     paths = [Path(folder, f"{row}.jpg") for row in range(n_rows)]
     for path, content in zip(paths, frame.image, strict=True):
         path.write_bytes(content)

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks import nets, paper_reducr
+from benchmarks import net_speed, paper_reducr
 from benchmarks.datasets import Split, load_cifar, step_imbalanced
 from benchmarks.report import accuracies, timed
 from skal import ActiveLearner, REDUCRSelector
@@ -99,7 +99,7 @@ def training(setting):
     ResNetClassifier(max_epochs=1).fit(split.X[:256], split.y[:256])  # loads the kernels
     for size in 128, 32:
         (theirs, their_accuracy), (ours, accuracy) = (
-            nets.train_resnet(name, split, 6016, epochs, size)
+            net_speed.train_resnet(name, split, 6016, epochs, size)
             for name in ("tuned skorch", "skal")
         )
         work = f"batch {size}: {ours:,.0f} images/s, times tuned skorch"
@@ -163,7 +163,7 @@ def rare_class(setting):
 def photographs(setting):
     """Ten rounds of fine-tuning a ResNet-50 for two epochs, on 40,000 files."""
     sizes = (12, 2, 1, 2) if setting.is_tiny else (40_000, 500, 2, 10)
-    ours, theirs = nets.time_photographs(setting.split, *sizes)
+    ours, theirs = net_speed.time_photographs(setting.split, *sizes)
     work = f"photographs: {ours:.0f} s, times as fast as tuned skorch"
     setting.show(work, theirs / ours, at_least=2)
 
@@ -219,9 +219,13 @@ if __name__ == "__main__":
     parser.add_argument("--seconds", type=float, default=540, help="the time for all rows")
     parser.add_argument("--tiny", action="store_true", help="a few images, on a CPU too")
     args = parser.parse_args()
-    if not (nets.GPU or args.tiny):
+    if not (net_speed.GPU or args.tiny):
         parser.error("there is no CUDA GPU; --tiny (TINY=1) checks the code without one")
-    print(torch.cuda.get_device_name() if nets.GPU else "CPU", "- torch", torch.__version__)
+    print(
+        torch.cuda.get_device_name() if net_speed.GPU else "CPU",
+        "- torch",
+        torch.__version__,
+    )
     if args.tiny:
         print("This tiny run checks the code; its figures mean nothing.")
     failed = run_rows(args.rows, load_setting(args.data, args.tiny), started + args.seconds)
