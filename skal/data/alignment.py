@@ -1,5 +1,6 @@
 """Refuse pandas objects whose index shows that their values belong to other rows."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,20 @@ def check_answers(answers: Any, rows: np.ndarray, X: Rows) -> None:
         "the answers are already in the order of the rows, add .to_numpy(). They were "
         f"not stored. By their index, they are {answers.to_dict()}."
     )
+
+
+def by_position(answers: Any, rows: np.ndarray, X: Rows) -> Mapping[Any, Any] | None:
+    """Return answers that name their rows: a dict, or a Series that lacks some of them."""
+    if isinstance(answers, Mapping):
+        return answers
+    if not isinstance(answers, pd.Series) or len(answers) >= len(rows):
+        return None
+    index, own = index_of(X), answers.index
+    names = pd.Index(rows) if index is None else index[rows]
+    is_named = names.is_unique and own.is_unique and own.isin(names).all()
+    if not is_named or own.equals(pd.RangeIndex(len(own))):
+        return None
+    return dict(zip(rows[names.get_indexer(own)].tolist(), answers.tolist(), strict=True))
 
 
 def _ids(X: Rows, rows: np.ndarray, like: pd.Index) -> list[pd.Index]:

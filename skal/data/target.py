@@ -1,7 +1,9 @@
 """Read class labels in any of the forms that users hold them in."""
 
+import unicodedata
 import warnings
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -111,6 +113,30 @@ def class_codes(classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return np.searchsorted(classes, labels)
     codes, found = pd.factorize(labels)
     return np.searchsorted(classes, found)[codes]
+
+
+def fold_answers(answers: list[Any], spellings: dict[Any, Any]) -> list[Any]:
+    """Give each text the class that it matches but for case and spaces.
+
+    `spellings` has the class for each known name. Among new spellings of one word, the
+    tidy and common one becomes the class. A text that matches several becomes None.
+    """
+    spellings, counts = dict(spellings), Counter(a for a in answers if isinstance(a, str))
+    for text in sorted(counts, key=lambda text: (text != text.strip(), -counts[text])):
+        if text not in spellings:
+            key = folded(text)
+            found = {
+                label
+                for name, label in spellings.items()
+                if isinstance(name, str) and folded(name) == key
+            }
+            spellings[text] = found.pop() if len(found) == 1 else None if found else text
+    return [spellings.get(a, a) if isinstance(a, Hashable) else a for a in answers]
+
+
+def folded(value: Any) -> str:
+    """Return a value as text, without differences of case and spacing."""
+    return " ".join(unicodedata.normalize("NFC", str(value)).casefold().split())
 
 
 @contextmanager

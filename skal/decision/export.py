@@ -1,7 +1,6 @@
 """Turn a model and its decision into an estimator that needs no skal."""
 
 from collections.abc import Iterator
-from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,7 @@ def to_sklearn(decision: Decision) -> Estimator:
         )
     if own := next(_skal_parts(model.estimator), None):
         raise ValueError(f"The model holds {own}, which needs skal wherever it runs.")
-    exported = deepcopy(model.estimator)
+    exported = model.portable()
     classifier = split_pipeline(exported)[1]
     if shift is not None and is_linear(classifier, model.has_proba):
         shift_logits(classifier, shift.log_factors[0], shift.slope)

@@ -144,6 +144,10 @@ class ClassifierAdapter(Abilities):
             self._update(data.X, data.y, weights)
         self.is_fitted = True
 
+    def portable(self) -> Estimator:
+        """Return a copy of the fitted estimator that takes the rows `scores` takes."""
+        return deepcopy(self.estimator)
+
     def predict(self, X: Rows) -> np.ndarray:
         """Return the classifier's own predictions."""
         return self._predict(self.preprocessing.transform(X))

@@ -2,19 +2,23 @@
 
 import math
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import torch
 from sklearn import config_context
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 from skorch import NeuralNetBinaryClassifier
 from skorch.callbacks import EpochScoring, InputShapeSetter
 from skorch.dataset import ValidSplit
 
 from skal._sklearn import InvalidParameterError
-from skal.data import Dataset, Rows, count_rows, draw_seed
+from skal.data import Dataset, Estimator, Rows, count_rows, draw_seed
 from skal.data.containers import spread_rows, take_rows
 from skal.models.adapter import ClassifierAdapter
+from skal.models.preprocessing import split_pipeline
 from skal.nets.embedding import catching
 from skal.nets.inference import forward, has_dropout
 from skal.nets.inputs import as_input, column_names, in_column_order, scoring_batches
@@ -40,6 +44,8 @@ class NetAdapter(ClassifierAdapter):
     learns_embedding = True
     #: The names of a frame's columns when the net was initialised; skorch keeps none.
     _columns: list[Any] | None = None
+    #: The dtype kind of the net's input, if that is one dense matrix.
+    _matrix_kind: str | None = None
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
@@ -115,6 +121,22 @@ class NetAdapter(ClassifierAdapter):
         proba, embeddings = self._forward(self.preprocessing.transform(X), embed=True)
         return np.hstack([self._among_seen(proba), embeddings])
 
+    def portable(self) -> Estimator:
+        """Put steps before the net that give it a frame or an array as skal does."""
+        if self._matrix_kind is None or np.size(self._outputs) != len(self.classes):
+            raise ValueError(
+                "A net can be exported only if it reads an array or a frame as one matrix, "
+                "and each of its outputs is a class that has labels. Use estimator_ and "
+                "decision_.class_factors."
+            )
+        steps, net, _ = split_pipeline(super().portable())
+        if self._columns is not None:
+            steps.append(FunctionTransformer(itemgetter(self._columns)))
+        weight = next(net.module_.parameters()).detach().cpu().numpy()
+        dtype = weight.dtype if self._matrix_kind == "f" else None
+        cast = FunctionTransformer(np.asarray, kw_args={"dtype": dtype})
+        return make_pipeline(*steps, cast.set_output(transform="default"), net)
+
     def _start_from(self, previous: ClassifierAdapter, data: Dataset) -> None:
         if np.array_equal(previous.known_classes, self.known_classes):
             self._start = previous.classifier.module_.state_dict()
@@ -182,6 +204,8 @@ class NetAdapter(ClassifierAdapter):
         net = self.classifier
         if self._outputs is None:
             self._outputs = self._assign_outputs(self._probe(X))
+            if isinstance(sample := as_input(net, spread_rows(X, 2)), np.ndarray):
+                self._matrix_kind = sample.dtype.kind
         is_binary = isinstance(net, NeuralNetBinaryClassifier)
         targets = np.searchsorted(self._outputs, y)
         targets = targets.astype(np.float32 if is_binary else np.int64)
