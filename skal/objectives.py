@@ -57,6 +57,9 @@ class Confusion(Protocol):
     def matrix(self) -> np.ndarray:
         """True against predicted class, over all subgroups and all known classes."""
 
+    def cost(self, costs: np.ndarray) -> np.ndarray:
+        """Return the sum of `matrix` times `costs`, without building it."""
+
     def rate(self, name: str, label: int, quantile: float | None = None) -> np.ndarray:
         """Return a class's "recall" or "precision", or a quantile of its uncertainty."""
 
@@ -334,7 +337,7 @@ class Cost(Objective):
         costs = np.asarray(self.matrix, dtype=float)
         if orders := self._orders(confusion.known_classes):
             costs = costs[np.ix_(orders[0], orders[-1])]  # one named axis orders both
-        return -np.tensordot(confusion.matrix, costs)
+        return -confusion.cost(costs)
 
     def _orders(self, classes: np.ndarray) -> list[list[int]]:
         """Return where the classes are, on each axis of a frame that names them."""

@@ -59,6 +59,8 @@ class Decision:
         False if a floor could not be reached, or the objective could not be tuned for.
     n_model_labeled : int
         The number of rows on which `estimator_` was trained with skal's own labels.
+    second_opinion : {"forest", "neighbors"} or None
+        What helped the model to estimate the pool.
     notes : list of str
         What was added or left out on the way, and why.
 
@@ -86,6 +88,7 @@ class Decision:
     tradeoff: pd.DataFrame | None = None
     objective_met: bool = True
     n_model_labeled: int = 0
+    second_opinion: str | None = None
     pool_subgroups: Subgroups | None = None
     #: The position among `classes` of the one class that the objective is about.
     target: int | None = None

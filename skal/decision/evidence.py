@@ -39,6 +39,7 @@ class Evidence:
     #: How many labels tell as much as one, where they come in groups or have weights.
     design_effect: float = 1.0
     _errors: dict[int, np.ndarray] = field(default_factory=dict, init=False, repr=False)
+    _costs: dict[bytes, np.ndarray] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def mass(self) -> np.ndarray:
@@ -53,6 +54,13 @@ class Evidence:
     def by_subgroup(self, values: np.ndarray) -> np.ndarray:
         """Return the column sums of `values` within each subgroup."""
         return sum_by(self.subgroups, values, len(self.label_counts))
+
+    def row_costs(self, costs: np.ndarray) -> np.ndarray:
+        """Return the expected cost of giving each row each class."""
+        if (key := costs.tobytes()) not in self._costs:
+            places = np.searchsorted(self.known_classes, self.classes)
+            self._costs = {key: self.mass @ costs[np.ix_(places, places)]}
+        return self._costs[key]
 
     def calibration_errors(self, label: int) -> np.ndarray:
         """Return E, such that a class's mass is off by E ε for standard normal ε.
@@ -114,6 +122,10 @@ class Outcome:
         )
         places = self.known_classes[:, None] == self.classes
         return places @ seen.clip(min=0) @ places.T
+
+    def cost(self, costs: np.ndarray) -> np.ndarray:
+        """Return the sum of `matrix` times `costs`, without building it."""
+        return self.tally(self.evidence.row_costs(costs)).sum(axis=(-2, -1))
 
     def rate(self, name: str, label: int, quantile: float | None = None) -> np.ndarray:
         """Return a class's "recall" or "precision", or a quantile of its uncertainty."""

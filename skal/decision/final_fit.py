@@ -11,9 +11,9 @@ import pandas as pd
 from skal.data import Dataset, Estimator, Labels, Subgroups, distinct, read_subgroups
 from skal.data.dataset import Evening
 from skal.decision.decision import Decision
-from skal.decision.estimate import count_holdout, estimate_pool
+from skal.decision.estimate import Estimate, count_holdout, estimate_pool
 from skal.decision.held_out import HeldOut
-from skal.decision.retrain import reason_to_retrain, retrain
+from skal.decision.retrain import Student, retrain
 from skal.decision.subgroups import infer_subgroups
 from skal.decision.tune import tune
 from skal.models import ClassifierAdapter, RefitError
@@ -95,8 +95,9 @@ class FinalFit:
             estimate = estimate_pool(model, held, pool, objective)
 
         decide = partial(self._tune, estimate=estimate, objective=objective)
+        # Shared factors can neither close a gap within a class nor change a ranking.
         closes_gap = by_subgroup and not self.is_per_group
-        if not (may_retrain and reason_to_retrain(estimate, closes_gap)):
+        if not (may_retrain and (closes_gap or estimate.lead > 0)):
             return decide(None)
         try:
             return decide(retrain(refit, estimate, objective))
@@ -198,7 +199,9 @@ class FinalFit:
     def _refit(self, model: ClassifierAdapter, data: Dataset) -> ClassifierAdapter:
         return self.fit_model(model.fresh(model.seed, model.known_classes), data)
 
-    def _tune(self, student: Any, estimate: Any, objective: Objective) -> Decision:
+    def _tune(
+        self, student: Student | None, estimate: Estimate, objective: Objective
+    ) -> Decision:
         decision = tune(estimate, objective, student, per_subgroup=self.is_per_group)
         return replace(decision, objective=self.objective)
 

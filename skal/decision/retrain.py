@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from skal.decision.estimate import _CLEAR_GAIN, Estimate
+from skal.decision.estimate import Estimate
 from skal.decision.evidence import Evidence
 from skal.decision.held_out import Refit
 from skal.decision.offsets import tune_offsets
@@ -15,8 +15,9 @@ from skal.objectives import Objective
 
 #: Each class is left this many rows, as inner five-fold searches need.
 _MIN_CLASS_ROWS = 6
-# In self-training, all pseudo-labels together weigh this multiple of the real labels, each
-# by this power of its confidence. On the benchmark embeddings, 2 to 6 times do alike.
+# In self-training, all pseudo-labels together weigh up to this multiple of the real labels;
+# 2 to 6 do alike. Each counts by this power of its confidence, which buys 1.2 points of
+# average precision on CIFAR10-LT.
 _PSEUDO_WEIGHT, _CONFIDENCE_POWER = 3, 3
 
 
@@ -28,41 +29,31 @@ class Student(NamedTuple):
     n_model_labeled: int
 
 
-def reason_to_retrain(estimate: Estimate, closes_gap: bool) -> bool:
-    """Shared factors can neither close a gap within a class nor mend an underfit."""
-    held, survey, gains = estimate.held, estimate.survey, estimate.gains
-    if closes_gap or gains.get("neighbors", 0) > _CLEAR_GAIN:
-        return True
-    if not (gains.get("forest", 0) > _CLEAR_GAIN and len(survey.data) > 2 * len(held)):
-        return False
-    own = estimate.model.scores_of(survey.data.X, np.arange(len(held)))
-    return underfits(
-        *(np.mean(s.argmax(axis=1) != held.data.y) for s in (own, held.scores))
-    )
-
-
-def underfits(training_error: float, test_error: float) -> bool:
-    """Tell whether a model errs on its training rows too, rather than memorise them."""
-    # On the benchmark tables, linear models are above a half, and forests near 0.
-    return training_error > test_error / 4
-
-
 def retrain(refit: Refit, estimate: Estimate, objective: Objective) -> Student:
-    """Fit the model on the survey, as the best decision on the estimate labels it."""
+    """Fit the model on the survey, as the best decision on the estimate labels it.
+
+    A stiff model spends all its freedom on that decision. One that follows its neighbours
+    keeps the real labels, and learns from the others as far as the neighbours lead it.
+    """
     model, real, data = estimate.model, estimate.held.data.y, estimate.survey.data
     codes, confidence = _pseudo_label(estimate.evidence, objective, real)
-    n_real = 0
-    if estimate.gains.get("neighbors", 0) > _CLEAR_GAIN:
+    n_real, rows = 0, np.arange(len(data))
+    if estimate.second_opinion == "neighbors":
         n_real = len(real)
         codes[:n_real] = real
+        weights = _self_training_weights(confidence, n_real, estimate.lead)
         if model.takes_weights:
-            data = data.weighted(_self_training_weights(confidence, n_real))
+            data = data.weighted(weights)
+        else:  # each row is then drawn with its weight as its chance
+            rows = np.flatnonzero(
+                np.random.default_rng(model.seed).random(len(rows)) < weights
+            )
     with refitting():
-        student = refit(replace(data, y=model.classes[codes]))
+        student = refit(replace(data, y=model.classes[codes]).take(rows))
         scores = student.scores_of(data.X)
     if len(student.classes) < len(model.classes):
         raise RefitError("the model's sampler dropped a class.")
-    return Student(student, scores, len(codes) - n_real)
+    return Student(student, scores, len(rows) - n_real)
 
 
 def _pseudo_label(
@@ -81,8 +72,14 @@ def _pseudo_label(
     return codes, softmax(logits, axis=1).max(axis=1)
 
 
-def _self_training_weights(confidence: np.ndarray, n_real: int) -> np.ndarray:
+def _self_training_weights(confidence: np.ndarray, n_real: int, lead: float) -> np.ndarray:
     """Return 1 for each of the first `n_real` rows, and less for the pseudo-labelled."""
     weights = confidence[n_real:] ** _CONFIDENCE_POWER
-    weights *= min(1, _PSEUDO_WEIGHT * n_real / weights.sum())
+    weights *= min(1, lead * _PSEUDO_WEIGHT * n_real / weights.sum())
     return np.concatenate([np.ones(n_real), weights])
+
+
+def underfits(training_error: float, test_error: float) -> bool:
+    """Tell whether a model errs on its training rows too, rather than memorise them."""
+    # On the benchmark tables, linear models are above a half, and forests near 0.
+    return training_error > test_error / 4

@@ -1,15 +1,17 @@
 """What a forest and a row's neighbours know of the classes, beside the user's model."""
 
-from dataclasses import replace
+import math
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from scipy.special import softmax
-from sklearn.ensemble import RandomForestClassifier
+from sklearn import config_context
 from sklearn.preprocessing import normalize
+from sklearn.tree import DecisionTreeClassifier
 
-from skal.data import Dataset, cached_blocks, draw_seed
+from skal.data import cached_blocks, draw_seed
 from skal.data.containers import as_dense
 from skal.data.distances import Points, comparable
 from skal.data.folds import NO_FOLD
@@ -17,9 +19,9 @@ from skal.data.target import ignoring_class_count_warning
 from skal.decision.calibration import Calibration
 from skal.decision.held_out import HeldOut
 from skal.decision.survey import Survey
-from skal.models import ClassifierAdapter, cross_fit
+from skal.models import ClassifierAdapter
 
-_TREES_PER_FOLD = 11
+_N_TREES = 32
 # These bound the work of one tree, whatever the budget.
 _MAX_TREE_ROWS, _MAX_TREE_CELLS, _MAX_SPLIT_COLUMNS = 4000, 50_000, 24
 #: Among many classes a tree peels off one row at a time, which is slow and noisy.
@@ -34,37 +36,34 @@ _PROBA_FLOOR = 1e-4
 def forest_logits(
     features: Any, survey: Survey, held: HeldOut, rng: np.random.Generator
 ) -> np.ndarray:
-    """Return the log of the votes of a small forest for each fold.
+    """Return the log of a small forest's votes, out of bag.
 
-    A row of a fold gets that forest's votes, and any other row those of all.
+    Trees draw whole groups, and vote only on rows of groups that they did not draw.
     """
-    X = np.clip(as_dense(features), -1e38, 1e38).astype(np.float32)
-    n_classes = held.scores.shape[1]
-    n_rows = min(_MAX_TREE_ROWS, _MAX_TREE_CELLS // n_classes + 1)
-
-    def grow(data: Dataset) -> RandomForestClassifier:
-        data = data.take(rng.permutation(len(data))[:n_rows])
-        return RandomForestClassifier(
-            _TREES_PER_FOLD,
-            min_samples_leaf=1 + n_classes // _CLASSES_PER_LEAF_ROW,
-            max_features=min(max(1, X.shape[1] // 3), _MAX_SPLIT_COLUMNS),
-            bootstrap=False,
-            random_state=draw_seed(rng),
-        ).fit(data.X, data.y, data.weights)
-
-    def vote(voters: list[RandomForestClassifier], places: np.ndarray) -> np.ndarray:
-        shares = np.full((len(places), n_classes), _VOTE_FLOOR)
-        for forest in voters:
-            shares[:, forest.classes_] += forest.predict_proba(X[places]) / len(voters)
-        return np.log(shares)
-
-    with ignoring_class_count_warning():
-        # A row without a fold is left out, as no forest could then vouch for it.
-        rows = np.flatnonzero(held.folds != NO_FOLD)
-        labeled = replace(held.data, X=X).take(rows)
-        forests = cross_fit(lambda data: [grow(data)], labeled, held.folds[rows])
-    everyone = [forest for (forest,) in forests.models.values()]
-    return forests.apply(vote, survey.folds, otherwise=everyone)
+    X = np.clip(as_dense(features), -1e38, 1e38).astype(np.float32, order="C")
+    n_labels, n_classes = held.scores.shape
+    groups = survey.data.groups
+    groups = np.arange(len(X)) if groups is None else pd.factorize(groups)[0]
+    n_groups = groups[:n_labels].max() + 1  # the labelled ones are numbered first
+    share = min(1, _MAX_TREE_ROWS / n_labels, _MAX_TREE_CELLS / n_classes / n_labels)
+    tree = DecisionTreeClassifier(
+        min_samples_leaf=1 + n_classes // _CLASSES_PER_LEAF_ROW,
+        max_features=min(max(1, X.shape[1] // 3), _MAX_SPLIT_COLUMNS),
+        random_state=np.random.RandomState(draw_seed(rng)),
+    )
+    votes, n_votes = np.zeros((len(X), n_classes), dtype=np.float32), np.zeros(len(X))
+    for _ in range(_N_TREES):
+        drawn = rng.integers(n_groups, size=math.ceil(share * n_groups))
+        draws = np.bincount(drawn, minlength=len(X))[groups]
+        rows, is_out = np.flatnonzero(draws[:n_labels]), draws == 0
+        weights = draws[rows] * held.data.row_weights[rows]
+        with ignoring_class_count_warning(), config_context(skip_parameter_validation=True):
+            tree.fit(X[rows], held.data.y[rows], weights, check_input=False)
+        shares = np.zeros((tree.tree_.node_count, n_classes), dtype=np.float32)
+        shares[:, tree.classes_] = tree.tree_.value[:, 0]
+        votes += shares[tree.tree_.apply(X)] * is_out[:, None]
+        n_votes += is_out
+    return np.log(votes / n_votes.clip(min=1)[:, None] + _VOTE_FLOOR)
 
 
 def neighbor_logits(
