@@ -2,6 +2,7 @@
 
 import pickle
 import signal
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -379,17 +380,40 @@ SQUARE = np.pad(np.ones((4, 4)), 2)
     [
         (np.dstack([0 * SQUARE] * 3 + [255 * (1 - SQUARE)]).astype("u1"), "png"),
         ((65_535 * SQUARE).astype("u2"), "png"),
-        ((4095 * SQUARE).astype("u2"), "png"),
         ((255 * SQUARE).astype("i4"), "tif"),
         (SQUARE.astype("f4"), "tif"),
         ((3 * SQUARE - 1).astype("f4"), "tif"),
     ],
-    ids=["transparent", "16 bits", "12 bits", "32 bits", "floats", "standardised"],
+    ids=["transparent", "16 bits", "32 bits", "floats", "standardised"],
 )
 def test_files_of_any_depth_decode_to_what_a_person_sees(pixels, suffix, tmp_path):
     Image.fromarray(pixels).save(path := tmp_path / f"square.{suffix}")
     decoded = images.decode(path, 8, Image.Resampling.NEAREST)
     np.testing.assert_array_equal(decoded, np.dstack([255 * SQUARE] * 3))
+
+
+def test_a_deep_image_is_brightened_steadily_and_keeps_its_order():
+    ramp = np.linspace(0, 1, 4096).reshape(64, 64)
+
+    def brightness(pixels):
+        return np.mean(images.open_photo(Image.fromarray(pixels.astype("u2")), (64, 64)))
+
+    levels = np.array([brightness(top * ramp) for top in np.geomspace(256, 65_535, 40)])
+    assert levels[0] > 60
+    assert (np.diff(levels) > 0).all()
+    assert (np.diff(levels) < 3).all()
+    hot = np.where(ramp == 0, 65_535, 4000 * ramp)
+    assert brightness(hot) == pytest.approx(brightness(4000 * ramp), abs=0.5)
+
+
+def test_a_file_and_its_bytes_are_one_image(photos):
+    net = make_net(image_size=8).fit(photos, Y)
+    contents = [Path(path).read_bytes() for path in photos]
+    columns = [{"bytes": content, "path": None} for content in contents]
+    for form in contents, columns, [{"image": cell, "label": 0} for cell in columns]:
+        np.testing.assert_array_equal(net.predict_proba(form), net.predict_proba(photos))
+    with pytest.raises(OSError, match="image of 9 bytes"):
+        net.predict([b"not a PNG"])
 
 
 def test_a_list_of_arrays_may_be_flipped_views_but_not_of_mixed_sizes():

@@ -3,17 +3,15 @@
 import io
 import os
 import warnings
-from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from PIL import Image, ImageOps
 
 from skal.campaign.shown import has_image_shape, rows_as_frame
 from skal.data import Rows, count_rows
-from skal.data.containers import on_host, spread_positions
-from skal.data.images import SUFFIXES, TOO_LARGE, on_white, stretched
+from skal.data.containers import spread_positions
+from skal.data.images import SUFFIXES, open_photo, unwrapped
 
 _N_EXAMPLES = 20
 
@@ -38,11 +36,9 @@ def thumbnails(column: pd.Series, side: int) -> list[bytes | None]:
         is_local = _is_image(value) and not is_address(value)
         try:
             found.append(_thumbnail(value, side) if is_local else None)
-        except (OSError, *TOO_LARGE) as error:
+        except OSError as error:
             found.append(None)
-            source = value.get("path") if isinstance(value, Mapping) else value
-            name = source if isinstance(source, str | os.PathLike) else f"image {number}"
-            failures.append(f"{name}: {error}")
+            failures.append(f"number {number}: {error}")
     if failures:
         warnings.warn(
             f"{len(failures)} images in {column.name!r} cannot be shown: "
@@ -53,36 +49,13 @@ def thumbnails(column: pd.Series, side: int) -> list[bytes | None]:
 
 
 def _is_image(value: Any) -> bool:
-    if isinstance(value := _unwrapped(value), str | os.PathLike):
+    if isinstance(value := unwrapped(value), str | os.PathLike):
         path = str(value).partition("?")[0] if is_address(value) else str(value)
         return path.lower().endswith(SUFFIXES)
     return isinstance(value, Image.Image | bytes) or has_image_shape(value)
 
 
-def _unwrapped(value: Any) -> Any:
-    if isinstance(value, Mapping):  # the image column of a Hugging Face data set
-        return value.get("bytes") or value.get("path")
-    return value
-
-
 def _thumbnail(value: Any, side: int) -> bytes:
-    if has_image_shape(value := _unwrapped(value)):
-        image = _from_pixels(np.asarray(on_host(value)))
-    elif isinstance(value, Image.Image):
-        image = ImageOps.exif_transpose(value)
-    else:
-        with Image.open(io.BytesIO(value) if isinstance(value, bytes) else value) as file:
-            file.draft(None, (side, side))  # decodes a large JPEG several times faster
-            image = ImageOps.exif_transpose(file)
-    if image.mode.startswith(("I", "F")):  # converting would clip 16 bits to white
-        image = _from_pixels(np.asarray(image))
-    image = ImageOps.contain(on_white(image), (side, side))
+    image = ImageOps.contain(open_photo(value, (side, side)), (side, side))
     image.save(jpeg := io.BytesIO(), "JPEG", quality=85)
     return jpeg.getvalue()
-
-
-def _from_pixels(pixels: np.ndarray) -> Image.Image:
-    if pixels.ndim == 3 and pixels.shape[2] not in (1, 3, 4):
-        pixels = pixels.transpose(1, 2, 0)
-    pixels = pixels if pixels.dtype == np.uint8 else stretched(pixels)
-    return Image.fromarray(pixels.squeeze())

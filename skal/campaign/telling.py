@@ -6,9 +6,8 @@ import numpy as np
 
 from skal.campaign.journal import Journal
 from skal.campaign.tally import Entry
-from skal.campaign.typed import fold_answers
 from skal.data import read_labels
-from skal.data.target import as_column, find_gaps
+from skal.data.target import as_column, find_gaps, fold_answers
 
 
 def read_told(journal: Journal, rows: Any, labels: Any, by: str | None) -> list[Entry]:
@@ -24,11 +23,17 @@ def read_told(journal: Journal, rows: Any, labels: Any, by: str | None) -> list[
         v.item() if isinstance(v, np.generic) else v for v in column[is_given].tolist()
     ]
     answers: dict[int, Any] = {}
-    for key, label in zip(
+    for key, text, label in zip(
         journal.keys.of(positions[is_given]),
+        given,
         fold_answers(given, journal.spellings()),
         strict=True,
     ):
+        if label is None:
+            raise ValueError(
+                f"Nothing was stored: {text!r} could be any of several classes. Spell it "
+                "exactly, or join them with merge_classes."
+            )
         if answers.setdefault(key, label) != label:
             name = journal.keys.names([key])[0]
             raise ValueError(f"Row {name!r} is given two labels in one call.")

@@ -2,14 +2,15 @@
 
 import re
 import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable
+from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal
 from numbers import Real
 from typing import Any
 
 from skal.campaign.shown import as_plain_text
+from skal.data.target import folded
 
 #: "1,000" and "1.000" may be 1 or 1000, so they do not match.
 _NUMBER = re.compile(r"[+-]?(?![1-9]\d{0,2}[.,]\d{3}$)\d+(?:[.,]\d+)?")
@@ -23,36 +24,13 @@ def match_class(typed: Any, spellings: dict[Any, Any]) -> Any:
     """
     # A cell that holds the number 1.1 may have been typed as 1.10.
     is_number = isinstance(typed, Real) and not isinstance(typed, bool)
-    forms: list[Callable[[Any], Any]] = [str, _stripped, _folded, _loosely, _as_number]
+    forms: list[Callable[[Any], Any]] = [str, _stripped, folded, _loosely, _as_number]
     for form in forms[-1:] if is_number else forms:
         if (key := form(typed)) is not None:
             found = {label for name, label in spellings.items() if form(name) == key}
             if found:
                 return found.pop() if len(found) == 1 else None
     return match_class(str(typed), spellings) if is_number else None
-
-
-def fold_answers(answers: list[Any], spellings: dict[Any, Any]) -> list[Any]:
-    """Give each text the class that it matches but for case and spaces.
-
-    Among new spellings of one word, the tidy and common one becomes the class.
-    """
-    spellings, counts = dict(spellings), Counter(a for a in answers if isinstance(a, str))
-    for text in sorted(counts, key=lambda text: (text != text.strip(), -counts[text])):
-        if text not in spellings:
-            key = _folded(text)
-            found = {
-                label
-                for name, label in spellings.items()
-                if isinstance(name, str) and _folded(name) == key
-            }
-            if len(found) > 1:
-                raise ValueError(
-                    f"Nothing was stored: {text!r} could be any of the classes "
-                    f"{sorted(found)}. Spell it exactly, or join them with merge_classes."
-                )
-            spellings[text] = found.pop() if found else text
-    return [spellings.get(a, a) if isinstance(a, Hashable) else a for a in answers]
 
 
 def is_unsure(typed: Any) -> bool:
@@ -99,10 +77,6 @@ def _stripped(value: Any) -> str:
     return str(value).strip()
 
 
-def _folded(value: Any) -> str:
-    return " ".join(unicodedata.normalize("NFC", str(value)).casefold().split())
-
-
 def _loosely(value: Any) -> str:
-    text = _folded(unicodedata.normalize("NFKC", as_plain_text(value)))
+    text = folded(unicodedata.normalize("NFKC", as_plain_text(value)))
     return text.removeprefix("'").replace("\N{MINUS SIGN}", "-")

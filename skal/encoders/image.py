@@ -14,9 +14,10 @@ from PIL import Image
 from skal._sklearn import Interval, InvalidParameterError
 from skal.data import Rows
 from skal.data.containers import on_host
+from skal.data.images import open_photo
 from skal.encoders.base import PretrainedEncoder, is_missing
 from skal.encoders.cache import digest
-from skal.nets.images import PHOTO_SIZE, WHITE, as_pixels, decode, image_of, open_photo
+from skal.nets.images import PHOTO_SIZE, WHITE, as_pixels, decode, image_of
 from skal.nets.runtime import within_memory
 
 _BLOCK_IMAGES = 128
@@ -24,16 +25,16 @@ _BLOCK_IMAGES = 128
 _CPU_BATCH_PIXELS = 8 * PHOTO_SIZE**2
 _MAX_KNOWN_FILES = 2**18
 #: Part of a file's key in the cache. Raise it when a file comes to give other pixels.
-_DECODING_VERSION = b"2"
+_DECODING_VERSION = b"3"
 
-#: A file, or bytes of shape (height, width) or (height, width, channels).
-Photo = Path | np.ndarray
+#: A file, its content, or uint8 pixels with the channels last.
+Item = Path | bytes | np.ndarray
 
 
 class ImageEncoder(PretrainedEncoder):
     """Encode images with a pretrained timm model.
 
-    X is a list, Series or one-column frame of files or PIL images; an array or tensor of
+    X is a list, Series or one-column frame of files, their bytes or PIL images; an array or tensor of
     shape (n, H, W), (n, C, H, W) or (n, H, W, C); or a Dataset of any of these images.
     Pixels run from 0 to 255 or, in an image of floats with none above 1, from 0 to 1. A
     missing image gives a row of zeros, and a file that cannot be read raises an OSError
@@ -127,32 +128,33 @@ class ImageEncoder(PretrainedEncoder):
         rows = list(range(len(column)))
         return [rows[i : i + _BLOCK_IMAGES] for i in range(0, len(rows), _BLOCK_IMAGES)]
 
-    def _read(self, cell: Any) -> Photo | None:
+    def _read(self, cell: Any) -> Item | None:
         if is_missing(image := image_of(cell)):
             return None
         if isinstance(image, str | os.PathLike):
             return Path(image)
+        if isinstance(image, bytes):
+            return image
         if isinstance(image, Image.Image):
             return np.asarray(open_photo(image, image.size))
         return _as_bytes(image)
 
-    def _content(self, item: Photo) -> bytes:
+    def _content(self, item: Item) -> bytes:
         if isinstance(item, np.ndarray):
             return digest(repr(item.shape).encode(), np.ascontiguousarray(item))
+        if isinstance(item, bytes):
+            return digest(_DECODING_VERSION, item)
         file = item.stat()
         return _file_digest(
             item, file.st_ino, file.st_size, file.st_mtime_ns, file.st_ctime_ns
         )
 
-    def _forward(self, module: Any, items: list[Photo]) -> torch.Tensor:
+    def _forward(self, module: Any, items: list[Item]) -> torch.Tensor:
         config, side = module.pretrained_cfg, self._side(module)
-        photos = [
-            item if isinstance(item, Path) else Image.fromarray(item) for item in items
-        ]
         resample = Image.Resampling[config["interpolation"].upper()]
         read = partial(decode, side=side, resample=resample, center_crop=self.center_crop)
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            pixels = torch.from_numpy(np.stack(list(pool.map(read, photos))))
+            pixels = torch.from_numpy(np.stack(list(pool.map(read, items))))
         weight = next(module.parameters())
         mean, std = 255 * torch.tensor(
             [config["mean"], config["std"]], device=weight.device
@@ -191,6 +193,8 @@ def _create_model(name: str) -> Any:
 def _as_bytes(image: Any) -> np.ndarray:
     """Return one image as uint8. Its scale is judged by itself, never by its neighbours."""
     values = np.asarray(on_host(image)).copy()  # torch wants memory that it may write
+    if values.dtype == np.uint16 and values.ndim > 1:  # as a 16-bit file
+        return np.asarray(open_photo(values, values.shape[:2]))
     if values.dtype.kind not in "biuf":
         raise TypeError(
             "ImageEncoder takes one column of files, PIL images or pixels; got "

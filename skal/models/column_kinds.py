@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from skal.data.containers import input_of, spread_positions
-from skal.data.images import SUFFIXES
+from skal.data.images import SUFFIXES, Photo, unwrapped
 
 INSPECTED_ROWS = 2000
 _NUMBERS = {"boolean", "decimal", "floating", "integer", "mixed-integer-float"}
@@ -50,7 +50,7 @@ def are_images(values: list[Any]) -> bool:
     def is_image(value: Any) -> bool:
         if isinstance(value, str | os.PathLike):
             return str(value).lower().endswith(SUFFIXES)
-        return np.ndim(input_of(value)) >= 2
+        return isinstance(unwrapped(value), Photo) or np.ndim(input_of(value)) >= 2
 
     return all(map(is_image, values[:20]))
 

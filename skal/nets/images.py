@@ -1,6 +1,5 @@
 """Images in any form, as batches of channels-last pixels on a device."""
 
-import os
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +19,7 @@ from skal.data.containers import (
     spread_positions,
     take_rows,
 )
-from skal.data.images import TOO_LARGE, on_white, stretched
+from skal.data.images import Photo, open_photo, unwrapped
 from skal.nets.inputs import as_items
 from skal.nets.runtime import send
 
@@ -45,7 +44,7 @@ class ImageSet:
         self.source, self.device = X, device
         self.is_array = getattr(X, "ndim", 1) > 1
         first = None if self.is_array else image_of(X[0])
-        self.is_photos = isinstance(first, str | os.PathLike | Image.Image)
+        self.is_photos = isinstance(first, Photo)
         self.size = size or (self._natural_size() if self.is_photos else None)
         self.is_streamed = is_lazy(X) or isinstance(X, np.memmap)
         self._pixels = _RowCache(len(self), device)
@@ -146,36 +145,11 @@ def decode(
     return np.asarray(resize(open_photo(photo, (side, side)), (side, side), resample))
 
 
-def open_photo(photo: Any, size: tuple[int, ...]) -> Image.Image:
-    """Return an upright RGB image, decoded no larger than is needed for `size`."""
-    if photo is None or isinstance(photo, float):
-        raise ValueError(f"X has a gap ({photo}) among its images. Leave such rows out.")
-    try:
-        image = photo if isinstance(photo, Image.Image) else Image.open(photo)
-        if image is not photo:
-            image.draft("RGB", (size[0], size[1]))
-        image = ImageOps.exif_transpose(image)
-        return on_white(_in_8_bits(image))
-    except (OSError, SyntaxError, *TOO_LARGE) as error:
-        raise OSError(f"Cannot read the image {photo}: {error}") from error
-
-
-def _in_8_bits(image: Image.Image) -> Image.Image:
-    """Rescale 16-bit and float images, which `convert` would clip to white or black."""
-    if not image.mode.startswith(("I", "F")):
-        return image
-    pixels = np.asarray(image)
-    if image.mode == "F" or pixels.min() < 0:
-        return Image.fromarray(stretched(pixels))
-    # Scanners and microscopes fill only 8 or 12 of the bits.
-    depth = next(bits for bits in (8, 12, 16, 32) if int(pixels.max()) < 2**bits)
-    return Image.fromarray((pixels >> (depth - 8)).astype(np.uint8))
-
-
 def image_of(item: Any) -> Any:
     """Return a Dataset's image, also from a dict that holds only that and a label."""
-    item = input_of(item)
-    return next(iter(item.values())) if isinstance(item, dict) and len(item) == 1 else item
+    item = unwrapped(input_of(item))
+    is_wrapped = isinstance(item, dict) and len(item) == 1
+    return unwrapped(next(iter(item.values()))) if is_wrapped else item
 
 
 def _stack(images: list[Any]) -> Any:
