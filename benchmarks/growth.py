@@ -2,15 +2,15 @@
 
 import tracemalloc
 import warnings
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from functools import partial
 
 import numpy as np
 import pandas as pd
 from lightgbm import LGBMClassifier
-from sklearn.model_selection import train_test_split
 from sklearn.linear_model import LogisticRegression, SGDClassifier
+from sklearn.model_selection import train_test_split
 from threadpoolctl import threadpool_limits
 
 from benchmarks.datasets import TABLES, generate, load_table
@@ -125,7 +125,15 @@ def selector_frame():
 
 ROWS = {
     row.__name__: row
-    for row in (budget, classes, cost, default_fit, selector_frame, selector_rows, selector_stream)
+    for row in (
+        budget,
+        classes,
+        cost,
+        default_fit,
+        selector_frame,
+        selector_rows,
+        selector_stream,
+    )
 }
 
 if __name__ == "__main__":

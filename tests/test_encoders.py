@@ -554,7 +554,7 @@ def test_a_broken_absent_or_huge_file_is_named(vit, files, monkeypatch):
         (TextEncoder, ["text", 7], "got the int 7"),
         (TextEncoder, pd.DataFrame({"a": ["x"], "b": ["y"]}), "one column; got 2"),
         (TextEncoder, {"a": ["x"]}, "one column; got a dict"),
-        (ImageEncoder, [b"bytes"], "files, PIL images or pixels"),
+        (ImageEncoder, [object()], "files, PIL images or pixels"),
         (ImageEncoder, IMAGES.reshape(60, -1), "rows of shape"),
         (ImageEncoder, IMAGES[..., :2], "2 channels"),
         (ImageEncoder, IMAGES / 128 - 1, "model's own normalisation"),

@@ -77,9 +77,3 @@ def _self_training_weights(confidence: np.ndarray, n_real: int, lead: float) -> 
     weights = confidence[n_real:] ** _CONFIDENCE_POWER
     weights *= min(1, lead * _PSEUDO_WEIGHT * n_real / weights.sum())
     return np.concatenate([np.ones(n_real), weights])
-
-
-def underfits(training_error: float, test_error: float) -> bool:
-    """Tell whether a model errs on its training rows too, rather than memorise them."""
-    # On the benchmark tables, linear models are above a half, and forests near 0.
-    return training_error > test_error / 4

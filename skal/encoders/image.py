@@ -34,8 +34,8 @@ Item = Path | bytes | np.ndarray
 class ImageEncoder(PretrainedEncoder):
     """Encode images with a pretrained timm model.
 
-    X is a list, Series or one-column frame of files, their bytes or PIL images; an array or tensor of
-    shape (n, H, W), (n, C, H, W) or (n, H, W, C); or a Dataset of any of these images.
+    X is a list, Series or one-column frame of files, their bytes or PIL images; an array
+    or tensor of shape (n, H, W), (n, C, H, W) or (n, H, W, C); or a Dataset of any of them.
     Pixels run from 0 to 255 or, in an image of floats with none above 1, from 0 to 1. A
     missing image gives a row of zeros, and a file that cannot be read raises an OSError
     that names it. Results are cached by content and model. Read more in

@@ -123,7 +123,9 @@ class NetAdapter(ClassifierAdapter):
 
     def portable(self) -> Estimator:
         """Put steps before the net that give it a frame or an array as skal does."""
-        has_all_outputs = self._outputs is not None and len(self._outputs) == len(self.classes)
+        has_all_outputs = self._outputs is not None and len(self._outputs) == len(
+            self.classes
+        )
         if self._matrix_kind is None or not has_all_outputs:
             raise ValueError(
                 "A net can be exported only if it reads an array or a frame as one matrix, "
