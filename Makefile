@@ -28,7 +28,7 @@ scoreboard: .venv/.benchmarks
 # The server pins many libraries, so it gets an environment of its own.
 label-studio: .venv/.dev .venv-label-studio/bin/label-studio
 	$(BIN)/pip install -q -e ".[label-studio]"
-	LABEL_STUDIO=.venv-label-studio/bin/label-studio $(BIN)/pytest -q tests/test_label_studio.py
+	LABEL_STUDIO=.venv-label-studio/bin/label-studio $(BIN)/pytest -q tests/campaign/test_label_studio.py
 
 .venv-label-studio/bin/label-studio:
 	$(PYTHON) -m venv .venv-label-studio

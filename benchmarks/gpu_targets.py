@@ -82,7 +82,7 @@ def run_pytest(file):
 
 
 def net_tests(setting):
-    run_pytest("tests/test_gpu.py")
+    run_pytest("tests/nets/test_gpu.py")
 
 
 def encoder_tests(setting):
@@ -90,7 +90,7 @@ def encoder_tests(setting):
         import skal.encoders  # noqa: F401
     except ImportError as error:
         raise LeftOut(error) from error
-    run_pytest("tests/test_encoders.py")
+    run_pytest("tests/encoders/test_encoders.py")
 
 
 def training(setting):

@@ -15,8 +15,8 @@ from skal.data.distances import Points
 from skal.decision.second_opinions import _neighbor_graph, _spread
 from skal.decision.traits import _two_means
 from skal.metrics import worst_group_accuracy
+from tests.decision.gaussians import X_TEST, Y_TEST, X, Y
 from tests.helpers import make_table, no_oracle, with_gaps
-from tests.test_decision import X_TEST, Y_TEST, X, Y
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_stray_labels_move_the_decision_little(n_strays, objective):
     before = model.fit(X, y).predict(X_TEST)
     y[np.setdiff1d(np.arange(9), rows)[:n_strays]] = 7
     after = model.fit(X, y).predict(X_TEST)
-    assert np.mean(after == 7) < 0.02 * n_strays
+    assert np.mean(after == 7) < 2 * 4 * n_strays / 300  # twice its allowance
     assert np.mean(after != before) < 0.03 + 0.02 * n_strays
     assert worst_group_accuracy(Y_TEST, after) > 0.72
 

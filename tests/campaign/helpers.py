@@ -13,7 +13,7 @@ from tests.helpers import make_table
 _X, _CODES = make_table(60)
 FRAME = pd.DataFrame(_X, [f"r{row}" for row in range(60)]).add_prefix("x")
 TRUTH = pd.Series(np.array(["no", "yes"])[_CODES], FRAME.index)
-DATA = Path(__file__).parent / "data"
+DATA = Path(__file__).parents[1] / "data"
 
 
 def start(pool=FRAME, y=None, *, ids="index", path=None, **settings):

@@ -17,7 +17,7 @@ from skal import ActiveLearner, Campaign
 from skal.campaign.agreement import agreement_by_pair, krippendorff_alpha
 from skal.campaign.audit import weigh_audits
 from skal.campaign.refits import match_counts
-from tests.campaigns import FRAME, TRUTH, start, vote
+from tests.campaign.helpers import FRAME, TRUTH, start, vote
 from tests.helpers import make_table
 
 MODEL = LogisticRegression()

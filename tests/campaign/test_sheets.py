@@ -12,8 +12,8 @@ from PIL import Image
 
 from skal import ActiveLearner, Campaign, DisagreementWarning
 from skal.data.containers import RowView
-from tests import campaigns
-from tests.campaigns import filled
+from tests.campaign import helpers as campaigns
+from tests.campaign.helpers import filled
 
 X = np.arange(12.0).reshape(6, 2)
 TEXTS = ["=1+1", "@SUM(A1)", " -2+3", 'a;b,"c"\nd', "é\x00", "plain"]

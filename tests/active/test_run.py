@@ -9,7 +9,7 @@ from skal import ActiveLearner, Campaign
 from skal.active.learner import start_run
 from skal.data import Dataset
 from tests.helpers import make_table
-from tests.test_skorch import make_net
+from tests.nets.mlps import make_net
 
 X, Y = make_table(200, class_sep=2)
 

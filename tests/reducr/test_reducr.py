@@ -36,7 +36,7 @@ from skal.reducr.references import FittedExperts, ShiftedExperts
 from skal.reducr.rules import Reducr, Review, TrainLoss
 from skal.reducr.selector import RULES
 from tests.helpers import Recorder, make_people, make_people_model, make_table
-from tests.test_skorch import TwoInputs, make_net
+from tests.nets.mlps import TwoInputs, make_net
 
 X_ALL, Y_ALL = make_table(6000, (0.8, 0.15, 0.05), class_sep=0.8)
 X, Y, X_TEST, Y_TEST = X_ALL[:3000], Y_ALL[:3000], X_ALL[3000:], Y_ALL[3000:]

@@ -39,8 +39,8 @@ from skal.decision.evidence import Evidence, Outcome
 from skal.decision.offsets import Sweep, tune_offsets
 from skal.encoders import TextEncoder
 from skal.objectives import Cost, MinPrecision, MinRecall, WorstGroup, as_objective
+from tests.decision.gaussians import X_TEST, Y_TEST, X, Y, skewed, two_gaussians
 from tests.helpers import make_people, make_table, no_oracle, with_gaps
-from tests.test_decision import X_TEST, Y_TEST, X, Y, skewed, two_gaussians
 
 COSTS = np.array([[0, 1, 2], [5, 0, 1], [9, 3, 0]])
 

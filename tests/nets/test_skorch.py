@@ -2,7 +2,6 @@
 
 import pickle
 import signal
-from contextlib import contextmanager
 from copy import deepcopy
 from functools import partial
 
@@ -24,33 +23,14 @@ from torch.utils.data import DataLoader
 from skal import ActiveLearner, REDUCRSelector
 from skal.data import Dataset
 from skal.models import adapt
-from tests.helpers import ALL_STRATEGIES, make_table, no_oracle
-
-X, y = make_table(200, class_sep=2)
-X32 = X.astype(np.float32)
-
-
-class MLP(nn.Module):
-    def __init__(self, n_outputs=2, dropout=0.0, input_dim=6):
-        super().__init__()
-        self.body = nn.Sequential(
-            nn.Linear(input_dim, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Dropout(dropout)
-        )
-        self.out = nn.Linear(8, n_outputs)
-
-    def forward(self, X):
-        return self.out(self.body(X))
+from tests.helpers import ALL_STRATEGIES, no_oracle
+from tests.nets.mlps import MLP, X32, TwoInputs, X, ctrl_c_raises, learn, make_net, y
 
 
 class Pair(MLP):
     def forward(self, X):
         hidden = self.body(X)
         return self.out(hidden), hidden
-
-
-class TwoInputs(MLP):
-    def forward(self, left, right):
-        return super().forward(torch.cat([left, right], dim=1))
 
 
 class Lazy(torch.utils.data.Dataset):
@@ -62,30 +42,6 @@ class Lazy(torch.utils.data.Dataset):
 
     def __getitem__(self, row):
         return X[row], self.labels[row]
-
-
-def make_net(module=MLP, kind=NeuralNetClassifier, **settings):
-    defaults = {"lr": 0.2, "max_epochs": 6, "batch_size": 16, "verbose": 0}
-    if kind is NeuralNetClassifier:
-        defaults["criterion"] = nn.CrossEntropyLoss
-    return kind(module, **{**defaults, **settings})
-
-
-def learn(net, pool=X32, labels=y, **settings):
-    settings = {"budget": 40, "batch_size": 20, "random_state": 0, **settings}
-    return ActiveLearner(net, **settings).fit(pool, labels)
-
-
-@contextmanager
-def ctrl_c_raises():
-    """Expect a Ctrl-C, which a process that was started in the background would ignore."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            yield
-        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    finally:
-        signal.signal(signal.SIGINT, before)
 
 
 def fit_model(net, rows=slice(None), weights=None, layer=None):

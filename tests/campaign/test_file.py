@@ -21,7 +21,7 @@ from skal.campaign.fingerprint import fingerprint
 from skal.campaign.ids import as_text
 from skal.campaign.outline import outline
 from skal.data.containers import RowView, take_rows
-from tests.campaigns import DATA
+from tests.campaign.helpers import DATA
 from tests.helpers import make_people, make_people_model, make_table, with_gaps
 
 X, Y = make_table(20_000)

@@ -9,7 +9,7 @@ import pytest
 
 from skal import DisagreementWarning
 from skal.objectives import Cost, MinRecall
-from tests.campaigns import FRAME, TRUTH, filled, start, vote
+from tests.campaign.helpers import FRAME, TRUTH, filled, start, vote
 
 pytestmark = pytest.mark.filterwarnings("error::skal.DisagreementWarning")
 

@@ -16,8 +16,8 @@ import pytest
 from PIL import Image
 
 from skal import DisagreementWarning
-from tests.campaigns import FRAME, TRUTH, start, vote
-from tests.label_studio import OWNER, StandIn, real_server, visit
+from tests.campaign.helpers import FRAME, TRUTH, start, vote
+from tests.campaign.label_studio import OWNER, StandIn, real_server, visit
 
 SECOND, THIRD = "second@example.com", "third@example.com"
 needs_server = pytest.mark.skipif(

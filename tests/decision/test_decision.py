@@ -30,19 +30,8 @@ from skal.decision.evidence import Evidence, Outcome
 from skal.decision.offsets import tune_offsets
 from skal.metrics import worst_class_accuracy, worst_group_accuracy
 from skal.objectives import WorstGroup
+from tests.decision.gaussians import X_TEST, Y_TEST, X, Y, skewed, two_gaussians
 from tests.helpers import make_table, with_gaps
-
-
-def two_gaussians(n_rows, seed, shift=0):
-    """A 10% class whose best worst-class accuracy is 84%; `shift` moves subgroup 1."""
-    rng = np.random.default_rng(seed)
-    y, side = (rng.random(n_rows) < 0.1).astype(int), rng.integers(2, size=n_rows)
-    signal = rng.normal(2 * y + shift * side)
-    return pd.DataFrame({"x": signal, "noise": rng.normal(size=n_rows), "side": side}), y
-
-
-X, Y = two_gaussians(6000, 0)
-X_TEST, Y_TEST = two_gaussians(20_000, 1)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -121,14 +110,6 @@ def test_a_frozen_model_keeps_classes_that_no_label_shows():
     rows = np.flatnonzero(y == 0)[:5]
     learner.fit(X, with_gaps(300, rows, 0), oracle=lambda rows: y[rows])
     assert learner.score(X, y) > 0.9
-
-
-def skewed(n_rows, seed):
-    """The class rate differs by subgroup, so one threshold serves neither."""
-    rng = np.random.default_rng(seed)
-    side = (rng.random(n_rows) < 0.3).astype(int)
-    y = (rng.random(n_rows) < np.where(side, 0.5, 0.05)).astype(int)
-    return pd.DataFrame({"x": rng.normal(2 * y), "side": side}), y
 
 
 @pytest.mark.parametrize("balance", ["auto", "per_group"])

@@ -11,7 +11,7 @@ from sklearn.dummy import DummyClassifier
 
 from skal import ActiveLearner, Campaign
 from skal.data.containers import RowView
-from tests.campaigns import FRAME, TRUTH, filled, start
+from tests.campaign.helpers import FRAME, TRUTH, filled, start
 
 SHUFFLED = FRAME.sample(frac=1, random_state=0)
 CORRECTED = FRAME.copy()

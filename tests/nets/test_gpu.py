@@ -20,8 +20,8 @@ from benchmarks import gpu_targets as make_gpu
 from skal import ActiveLearner, Campaign, REDUCRSelector
 from skal.nets import backbone, images, runtime
 from skal.nets.step import TrainingStep
-from tests import test_skorch as tables
-from tests.test_resnet import CODES, X, Y, make_net
+from tests.nets import mlps as tables
+from tests.nets.pictures import CODES, X, Y, make_net
 
 HAS_GPU = torch.cuda.is_available()
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a real GPU")
@@ -37,7 +37,7 @@ def pretend(monkeypatch):
     """Return a device's context, for a ResNet that is cut down to its first stage."""
     if not "2.14" <= torch.__version__ < "2.15":
         pytest.skip("the pretend device uses private hooks of torch 2.14")
-    from tests.pretend_device import PretendDevice
+    from tests.nets.pretend_device import PretendDevice
 
     def first_stage(architecture):
         body = nn.Sequential()

@@ -25,24 +25,8 @@ from skal.nets import ResNetClassifier, backbone, images
 from skal.nets.step import TrainingStep, crop_and_flip
 from skal.reducr import rules
 from tests.helpers import no_oracle
-from tests.test_skorch import ctrl_c_raises
-
-RNG = np.random.default_rng(0)
-CODES = np.arange(32) % 2
-Y = np.array(["dark", "light"])[CODES]
-X = (RNG.integers(100, size=(32, 8, 8, 3)) + 150 * CODES[:, None, None, None]).astype("u1")
-
-
-def make_net(**settings):
-    return ResNetClassifier(
-        **{
-            "max_epochs": 1,
-            "batch_size": 16,
-            "random_state": 0,
-            "device": "cpu",
-            **settings,
-        }
-    )
+from tests.nets.mlps import ctrl_c_raises
+from tests.nets.pictures import CODES, RNG, X, Y, make_net
 
 
 @pytest.fixture(scope="module")
