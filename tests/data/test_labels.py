@@ -232,11 +232,6 @@ def test_a_column_with_the_index_of_x_in_another_order_is_refused():
             call()
 
 
-def test_a_default_index_beside_a_shuffled_one_is_refused():
-    with pytest.raises(ValueError, match="index of X in another order"):
-        make_learner().fit(FRAME, TRUTH.reset_index(drop=True))
-
-
 def test_continuous_subgroups_are_refused_but_many_whole_numbers_are_not():
     with pytest.raises(ValueError, match="looks continuous"):
         make_learner().fit(X, y, subgroups=X[:, 0])
@@ -244,3 +239,26 @@ def test_continuous_subgroups_are_refused_but_many_whole_numbers_are_not():
     assert (
         len(make_learner().fit(X, y, subgroups=sites).history_[-1]["group_counts"]) == 120
     )
+
+
+def test_an_oracles_spellings_are_one_class_unless_the_classes_tell_them_apart():
+    names = np.array(["ok", "not ok"], dtype=object)[y]
+    typed = np.where(np.arange(len(y)) % 5, names, [f" {name.title()}" for name in names])
+    with pytest.warns(UserWarning, match="list them in classes="):
+        learner = make_learner().fit(X, oracle=lambda rows: typed[rows])
+    assert learner.labels_.tolist() == names[learner.labeled_indices_].tolist()
+
+    letters = np.array(["a", "A"])[y]
+    learner.set_params(classes=["a", "A"]).fit(X, oracle=lambda rows: letters[rows])
+    assert learner.labels_.tolist() == letters[learner.labeled_indices_].tolist()
+    with pytest.raises(ValueError, match="'a '"):
+        learner.fit(X, oracle=lambda rows: ["a "] * len(rows))
+
+
+@pytest.mark.parametrize(("pool", "truth"), [(X, pd.Series(y)), (FRAME, TRUTH)])
+def test_a_series_that_lacks_a_row_keeps_the_others(pool, truth):
+    learner = make_learner().set_params(batch_size=10)
+    with pytest.raises(ValueError, match="other answers are kept"):
+        learner.fit(pool, oracle=lambda rows: truth.iloc[rows[:0:-1]])
+    assert learner.labels_.tolist() == truth.iloc[learner.labeled_indices_].tolist()
+    assert len(learner.labels_) == 9

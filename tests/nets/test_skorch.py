@@ -355,3 +355,16 @@ def test_a_frames_columns_are_matched_by_name():
 def test_a_row_with_nan_gets_no_prediction():
     with pytest.raises(ValueError, match="imputer"):
         learn(make_net(), balance=None).predict(np.where(X32 > 3, np.nan, X32))
+
+
+def test_an_exported_net_takes_the_rows_that_the_learner_takes_and_needs_no_skal():
+    frame = pd.DataFrame(X).add_prefix("x")
+    net = make_net(nn.Sequential(nn.Linear(6, 2)))
+    learner = learn(net, frame, np.array(["no", "yes"])[y])
+    plain, reordered = learner.to_sklearn(), frame.iloc[:, ::-1]
+    assert (plain.predict(reordered) == learner.predict(frame)).all()
+    assert b"skal." not in pickle.dumps(plain)
+    with pytest.raises(ValueError, match="as one matrix"):
+        learn(make_net(TwoInputs), {"left": X32[:, :2], "right": X32[:, 2:]}).to_sklearn()
+    with pytest.raises(ValueError, match="each of its outputs"):
+        learn(make_net(module__n_outputs=3)).to_sklearn()
