@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 from scipy.optimize import Bounds, minimize
 from scipy.special import softmax
 
@@ -85,8 +84,9 @@ def fit_blend(
     sources = np.stack([by_column(source, rows) for source in logits])
     sources -= sources.mean(axis=1, keepdims=True)
     targets = by_column(targets, rows)
-    weights = targets.sum(axis=0)
-    members = sparse.csr_array((np.ones(n_rows), (subgroups, rows)), (n_subgroups, n_rows))
+    weights, members = targets.sum(axis=0), np.eye(n_subgroups)[subgroups]
+    # z is linear in the parameters, so Σ targets · z is their product with this.
+    observed = np.append(np.tensordot(sources, targets), (targets @ members).T)
 
     def by_parameter(of_slopes: Any, of_biases: float) -> np.ndarray:
         return np.append(
@@ -105,15 +105,17 @@ def fit_blend(
 
     def loss_and_gradient(step: np.ndarray) -> tuple[float, np.ndarray]:
         slopes, bias = unpack(step)
-        z = np.tensordot(slopes, sources, axes=1) + bias.T.take(subgroups, axis=1)
-        z -= z.max(axis=0)
-        odds = np.exp(z)
+        z = np.tensordot(slopes, sources, axes=1)
+        z += bias.T if n_subgroups == 1 else bias.T @ members.T
+        top = z.max(axis=0)
+        odds = np.exp(np.subtract(z, top, out=z), out=z)
         total = odds.sum(axis=0)
-        log_loss = np.log(total) @ weights - np.vdot(targets, z)
-        residual = odds * (weights / total) - targets
-        gradient = np.append(np.tensordot(sources, residual), members @ residual.T)
+        mass = np.multiply(odds, weights / total, out=odds)
+        expected = np.append(np.tensordot(sources, mass), (mass @ members).T)
         shift = step * unit
-        return log_loss + penalty @ shift**2 / 2, (gradient + penalty * shift) * unit
+        log_loss = (np.log(total) + top) @ weights - observed @ (prior + shift)
+        gradient = expected - observed + penalty * shift
+        return log_loss + penalty @ shift**2 / 2, gradient * unit
 
     bounds = Bounds((by_parameter(0, -np.inf) - prior) / unit)
     with one_thread():  # NumPy's and SciPy's thread pools would get in each other's way

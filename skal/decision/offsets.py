@@ -2,10 +2,13 @@
 
 import numpy as np
 
+from skal.data import cached_blocks
 from skal.decision.evidence import Evidence, Outcome, pick
 from skal.objectives import Objective
 
 _MAX_SWEEPS = 10
+#: In one sweep a row can go only to so many of its leading classes, which bounds the work.
+_N_CONTENDERS = 100
 #: The search ends once a sweep over the classes adds less than this share of the merit.
 _MIN_GAIN = 2.5e-4
 #: A class tries these multiples of the rows that it now wins, fine steps and coarse ones,
@@ -88,17 +91,32 @@ def tune_offsets(
     merit = objective.merit(outcome)
     for _ in range(_MAX_SWEEPS):
         for rows, own in zip(members, offsets, strict=True):
+            contends = _contenders(logits, own, rows)
             for label in range(logits.shape[1]) if target is None else [target]:
-                sweep = Sweep(outcome, logits, own, label, rows)
+                # One class alone must be free to take any row.
+                at_stake = rows[contends[label]] if target is None else rows
+                sweep = Sweep(outcome, logits, own, label, at_stake)
                 merits = objective.merit(sweep)
                 # Among equals, stay near where the search is.
                 best = sweep.trials[np.isclose(merits, merits.max(), rtol=1e-9, atol=0)]
                 own[label] = best[np.abs(best - own[label]).argmin()]
                 outcome = sweep.outcome(own[label])
+        outcome = start(offsets)[1]  # with any rows that a class won from afar
         before, merit = merit, objective.merit(outcome)
         if merit <= before + _MIN_GAIN * abs(merit):
             break
     return offsets, outcome
+
+
+def _contenders(logits: np.ndarray, offsets: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Tell for each class in which of the rows it is among the leading ones."""
+    contends = np.ones((len(offsets), len(rows)), dtype=bool)
+    if len(offsets) > _N_CONTENDERS:
+        for span in cached_blocks(len(rows), len(offsets)):
+            shifted = logits[rows[span]] + offsets
+            cutoff = np.partition(shifted, -_N_CONTENDERS, axis=1)[:, -_N_CONTENDERS]
+            contends[:, span] = shifted.T >= cutoff
+    return contends
 
 
 def _trial_offsets(prices: np.ndarray, n_won: int, current: float) -> np.ndarray:

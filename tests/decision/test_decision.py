@@ -27,7 +27,7 @@ from sklearn.svm import LinearSVC
 from skal import ActiveLearner, TunedDecisionClassifier
 from skal.decision.calibration import Calibration, fit_blend
 from skal.decision.evidence import Evidence, Outcome
-from skal.decision.offsets import tune_offsets
+from skal.decision.offsets import Sweep, tune_offsets
 from skal.metrics import worst_class_accuracy, worst_group_accuracy
 from skal.objectives import WorstGroup
 from tests.decision.gaussians import X_TEST, Y_TEST, X, Y, skewed, two_gaussians
@@ -49,6 +49,37 @@ def test_offsets_come_near_a_grid_search(seed):
 
     best = max(merit([0, a, b]) for a, b in product(np.linspace(-1, 4, 41), repeat=2))
     assert merit(tune_offsets(logits, evidence, WorstGroup())[0]) > best - 0.01
+
+
+def test_offsets_of_many_classes_give_the_outcome_that_is_reported():
+    rng, classes = np.random.default_rng(0), np.arange(130)
+    logits = rng.normal(0, 3, size=(1500, 130)) + rng.normal(size=130)
+    ones, counts = np.ones(1500, dtype=int), np.full((1, 130), 9)
+    evidence = Evidence(softmax(logits, 1), ones, 0 * ones, counts, classes, classes)
+    offsets, outcome = tune_offsets(logits, evidence, WorstGroup())
+    np.testing.assert_array_equal(outcome.predictions, (logits + offsets).argmax(axis=1))
+    untuned = Outcome(evidence, logits.argmax(axis=1))
+    assert WorstGroup().merit(outcome) > WorstGroup().merit(untuned) + 0.05
+
+
+def test_a_cost_is_its_matrix_times_the_confusion():
+    rng, known = np.random.default_rng(0), np.arange(4)
+    logits, costs = rng.normal(size=(200, 3)), rng.random((4, 4))
+    subgroups, counts = rng.integers(2, size=200), np.ones((2, 3))
+    evidence = Evidence(
+        softmax(logits, 1), rng.random(200), subgroups, counts, known[[0, 2, 3]], known
+    )
+    start = Outcome(evidence, logits.argmax(axis=1))
+    for outcome in start, Sweep(start, logits, np.zeros(3), 1, np.arange(200)):
+        np.testing.assert_allclose(outcome.cost(costs), np.tensordot(outcome.matrix, costs))
+
+
+@pytest.mark.parametrize("model", [None, RandomForestClassifier(10)])
+def test_no_seed_changes_the_route_of_the_final_fit(model):
+    y = with_gaps(len(Y), np.arange(300), Y[:300])
+    fits = [TunedDecisionClassifier(model, random_state=s).fit(X, y) for s in range(6)]
+    routes = {(f.decision_.second_opinion, f.decision_.n_model_labeled > 0) for f in fits}
+    assert routes == {("forest", model is None)}
 
 
 def test_calibration_recovers_a_temperature_and_biases():
