@@ -223,6 +223,11 @@ def test_a_floor_holds_for_new_groups(entry):
     assert model.decision_.expected.recall_low[1] < 0.95
 
 
+def test_one_group_vouches_for_nothing():
+    model = by_tuning(RandomForestClassifier(10), X, Y, groups=np.zeros(len(Y)))
+    assert (model.decision_.expected.recall_low < 0.5).all()
+
+
 def test_rows_in_groups_give_wider_intervals_than_as_many_people():
     rows, labels, people = visits(100, 0)
 

@@ -51,14 +51,17 @@ class HeldOut:
     ) -> Self:
         """Score the labelled rows as `model` would if it had not trained on them.
 
-        A class's only row keeps its training score. A costly model is fitted for one fold
-        only, unless the other folds' groups have rows in the pool that need their own.
+        A class's only row or group keeps its training scores. A costly model is fitted for
+        one fold only, unless there are groups, whose rows in the pool need all folds.
         """
         data = labels.on(pool)
         folds = deal_folds(data, n_folds, np.random.default_rng(model.seed))
         is_proxy = model.is_costly and pool.groups is None and folds.max() != NO_FOLD
         fits = cross_fit(refit, data, folds, only=[0] if is_proxy else None)
         held = cls._unscored(model, data, folds)
+        if not model.is_frozen:  # rows that cannot be held out tell no more than one does
+            trained = _count(held.data.take(np.flatnonzero(held.folds == NO_FOLD)), model)
+            held = replace(held, label_counts=held.label_counts - trained + (trained > 0))
         if is_proxy:
             held = held._take(np.flatnonzero(held.folds == 0))
         held = replace(held, fits=fits, is_proxy=is_proxy)
@@ -75,10 +78,8 @@ class HeldOut:
                 "decision cannot be tuned."
             )
         data = replace(data, X=None).take(rows)
-        cells = Cells(model.classes, data.subgroups.names)
-        counts = cells.count(data.y, data.subgroups.codes).T.astype(float)
         data = replace(data, y=np.searchsorted(model.classes, data.y))
-        return cls(rows, data, np.empty(0), counts, folds[rows])
+        return cls(rows, data, np.empty(0), _count(data, model), folds[rows])
 
     def _take(self, places: np.ndarray) -> Self:
         rows, folds = self.rows[places], self.folds[places]
@@ -113,3 +114,9 @@ class HeldOut:
             return fitted.scores_for(model.classes, X, rows[places])
 
         return self.fits.apply(score, folds, otherwise=model)
+
+
+def _count(labeled: Dataset, model: ClassifierAdapter) -> np.ndarray:
+    """Count the rows of each subgroup × class; `y` has positions among the classes."""
+    cells = Cells(np.arange(len(model.classes)), labeled.subgroups.names)
+    return cells.count(labeled.y, labeled.subgroups.codes).T.astype(float)

@@ -115,7 +115,7 @@ def _contenders(logits: np.ndarray, offsets: np.ndarray, rows: np.ndarray) -> np
         for span in cached_blocks(len(rows), len(offsets)):
             shifted = logits[rows[span]] + offsets
             cutoff = np.partition(shifted, -_N_CONTENDERS, axis=1)[:, -_N_CONTENDERS]
-            contends[:, span] = shifted.T >= cutoff
+            contends[:, span] = cutoff <= shifted.T
     return contends
 
 

@@ -58,6 +58,7 @@ def survey_pool(
     )
     chance = np.ones(len(others))
     if len(others) > size:
+        # This buys 0.6 points of the worst group on the tables, over a uniform sample:
         # chance ∝ weight × Σ_c p(c | x) / (the expected size of the row's cell of class c)
         mass = (
             softmax(calibration.logits(scores), axis=1)

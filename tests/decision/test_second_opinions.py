@@ -13,7 +13,7 @@ from sklearn.svm import SVC
 from skal import ActiveLearner, Campaign, REDUCRSelector, TunedDecisionClassifier
 from skal.data.distances import Points
 from skal.decision.second_opinions import _neighbor_graph, _spread
-from skal.decision.traits import _two_means
+from skal.decision.subgroups import _two_means
 from skal.metrics import worst_group_accuracy
 from tests.decision.gaussians import X_TEST, Y_TEST, X, Y
 from tests.helpers import make_table, no_oracle, with_gaps
