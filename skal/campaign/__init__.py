@@ -1,8 +1,8 @@
 """Labelling by people, over days."""
 
 from skal.campaign.campaign import Campaign
-from skal.campaign.journal import DisagreementWarning
-from skal.campaign.label_studio import Synced
-from skal.campaign.terminal import TerminalOracle
+from skal.campaign.exchange.label_studio import Synced
+from skal.campaign.exchange.terminal import TerminalOracle
+from skal.campaign.storage.journal import DisagreementWarning
 
 __all__ = ["Campaign", "DisagreementWarning", "Synced", "TerminalOracle"]

@@ -8,8 +8,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from skal.campaign.journal import Journal
-from skal.campaign.store import ANYONE
+from skal.active.run import LabelingRun
+from skal.campaign.storage.journal import Journal
+from skal.campaign.storage.store import ANYONE
 
 
 def as_name(by: Any) -> str | None:
@@ -111,6 +112,25 @@ class Assignments:
         n_free = np.count_nonzero(available if among is None else available & among)
         return available, max(0, min(self.budget - len(spent), int(n_free)))
 
+    def ask(
+        self, run: LabelingRun, n: int, team: Team, among: np.ndarray | None
+    ) -> np.ndarray:
+        """Make up to `n` rows of the strategy's choice pending, and return them."""
+        handed = np.empty(0, dtype=np.intp)
+        # Choosing can take minutes, so it holds no lock; rows taken meanwhile are replaced.
+        while len(handed) < n:
+            available, room = self.availability(among)
+            if not room:
+                break
+            size = min(n - len(handed), room)
+            rows = run.ask(self.journal.snapshot(), size, available, among=among)
+            with self.journal.current(write=True):
+                available, room = self.availability(among)
+                rows = rows[available[rows]][:room]
+                self.deal(rows, team)
+            handed = np.concatenate([handed, rows])
+        return handed
+
     def deal(self, rows: np.ndarray, team: Team) -> None:
         """Make new rows pending, each for some of the team."""
         with self.journal.current(write=True):
@@ -147,7 +167,8 @@ class Assignments:
         """Set rows aside for everyone."""
         with self.journal.current(write=True) as tally:
             keys = self.journal.keys.of(rows)
-            if labelled := self.journal.keys.names(k for k in keys if k in tally.labels):
+            labelled = self.journal.keys.names(k for k in keys if k in tally.labels)
+            if labelled:
                 raise ValueError(f"The rows {labelled} have labels, so cannot be skipped.")
             self.store.close_assignments(keys)
             self.store.set_assignments([(key, ANYONE) for key in keys], "skipped")

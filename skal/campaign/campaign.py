@@ -17,17 +17,17 @@ from skal._sklearn import check_parameters
 from skal.active import ActiveLearner, Report
 from skal.active.learner import fitted_copy, start_run
 from skal.active.run import LabelingRun
-from skal.campaign.asking import ask_audit, ask_strategy
 from skal.campaign.assignments import Assignments, Team, as_name, as_names
+from skal.campaign.display import read_show
+from skal.campaign.exchange.answers import read_told
+from skal.campaign.exchange.label_studio import Synced, sync
 from skal.campaign.ids import RowIds
-from skal.campaign.label_studio import Synced, sync
-from skal.campaign.opening import open_journal
-from skal.campaign.refits import Refits
 from skal.campaign.renaming import check_objective, objective_today
-from skal.campaign.reporting import make_report, tabulate_predictions
-from skal.campaign.shown import read_show
-from skal.campaign.tally import Entry
-from skal.campaign.telling import read_told
+from skal.campaign.report.audit import ask_audit
+from skal.campaign.report.refits import Refits
+from skal.campaign.report.summary import make_report, tabulate_predictions
+from skal.campaign.storage.opening import open_journal
+from skal.campaign.storage.tally import Entry
 from skal.data import Dataset, Labels, Rows, as_rows, clone_estimator
 
 PathLike = str | os.PathLike[str]
@@ -113,7 +113,7 @@ class Campaign:
         for name, column in {"y": y, "subgroups": subgroups, "groups": groups}.items():
             self._ids.check_column(column, name)
         check_parameters(learner)
-        self._run = run = self._start_run(Dataset.read(self.X, subgroups, groups))
+        run = self._run = self._start_run(Dataset.read(self.X, subgroups, groups))
         run.check_pool()
         declared = Labels.empty(learner.classes).with_classes(run.declared.classes)
         check = partial(check_objective, self.learner.objective)
@@ -191,7 +191,7 @@ class Campaign:
             run = self._for_today(self._run)
             new = ask_audit(run, self._assignments, n - len(shared), team)
         else:
-            new = ask_strategy(self._run, self._assignments, n - len(shared), team, among)
+            new = self._assignments.ask(self._run, n - len(shared), team, among)
         if len(shared):
             self._assignments.assign(shared, team.people)
         return self._ids.values[np.concatenate([new, shared])]
@@ -334,7 +334,7 @@ class Campaign:
         show : data frame, array or list, default=None
             What people should see for each row, in the order of X; None is X.
         """
-        from skal.campaign.sheets import write_sheet
+        from skal.campaign.exchange.sheet_writer import write_sheet
 
         rows, show = self._pending_for(by), read_show(show, self._ids)
         write_sheet(self._journal, Path(path).expanduser(), rows, show, as_name(by))
@@ -364,7 +364,7 @@ class Campaign:
         dict
             The rows whose label is new or changed, with their labels.
         """
-        from skal.campaign.sheets import read_answers
+        from skal.campaign.exchange.sheet_reader import read_answers
 
         path = Path(path).expanduser()
         return self._journal.record(
@@ -503,9 +503,11 @@ class Campaign:
         return n
 
     def _pending_for(self, by: str | None) -> np.ndarray:
-        if (name := as_name(by)) is None:
+        name = as_name(by)
+        if name is None:
             return self._assignments.pending()
-        if name not in (pending := self._assignments.pending_by_person()):
+        pending = self._assignments.pending_by_person()
+        if name not in pending:
             raise ValueError(
                 f"No row was ever given to {name!r}; ask(by=) does that. The people so "
                 f"far are {[person for person in pending if person]}."

@@ -55,7 +55,8 @@ class RowIds:
         is_one_tuple = isinstance(rows, tuple) and isinstance(self.values[0], tuple)
         is_many = pd.api.types.is_list_like(rows) and not is_one_tuple
         texts = [as_text(row) for row in (rows if is_many else [rows])]
-        if ((positions := self.find(texts)) < 0).any():
+        positions = self.find(texts)
+        if (positions < 0).any():
             unknown = [texts[place] for place in np.flatnonzero(positions < 0)]
             raise ValueError(
                 f"This campaign knows its rows by id, and {reprlib.repr(unknown)} are "
@@ -104,8 +105,8 @@ class RowIds:
         """Refuse answers whose pandas index shows that they are for other rows."""
         if not self.are_given:
             check_answers(answers, positions, self.X)
-        elif isinstance(answers, pd.Series | pd.DataFrame):
-            own, found = answers.index, self.find([as_text(i) for i in answers.index])
+        elif index_of(answers) is not None:
+            own, found = answers.index, self.find(_as_texts(answers.index.to_numpy()))
             asked = [index[positions] for index in self._indexes] or [pd.Index(positions)]
             harmless = [*asked, pd.RangeIndex(len(own))]
             harmless += [rows.index] if isinstance(rows, pd.Series) else []
@@ -135,7 +136,8 @@ class RowIds:
             raise ValueError(
                 f"Without ids=, rows are integer positions in X; got {positions.dtype}."
             )
-        if len(outside := positions[(positions < 0) | (positions >= self.n_rows)]):
+        outside = positions[(positions < 0) | (positions >= self.n_rows)]
+        if len(outside):
             raise ValueError(f"The rows {outside} are not in a pool of {self.n_rows}.")
         return positions.astype(np.intp)
 
@@ -169,7 +171,8 @@ def _read_ids(ids: Any, X: Rows) -> np.ndarray:
             f"ids must hold one value for each of the {count_rows(X)} rows of X; got "
             f"shape {values.shape}."
         )
-    if len(gaps := np.flatnonzero(pd.isna(values))):
+    gaps = np.flatnonzero(pd.isna(values))
+    if len(gaps):
         raise ValueError(f"ids has no value at the positions {gaps}.")
     kind = pd.api.types.infer_dtype(values)
     if kind == "floating" and np.abs(values).max() >= _LARGEST_EXACT_FLOAT:

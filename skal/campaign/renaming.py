@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from skal.campaign.journal import Journal
-from skal.campaign.tally import Tally
+from skal.campaign.storage.journal import Journal
+from skal.campaign.storage.tally import Tally
 from skal.objectives import Cost, MinPrecision, MinRecall, as_names, as_objective
 
 

@@ -185,7 +185,8 @@ class Comparison:
         return names[-1 if last else 0] if name is None else name
 
     def _check_metric(self, metric: str) -> None:
-        if metric not in (metrics := self.curves.columns[3:].tolist()):
+        metrics = self.curves.columns[3:].tolist()
+        if metric not in metrics:
             raise ValueError(f"metric must be one of {metrics}; got {metric!r}.")
 
 

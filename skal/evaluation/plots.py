@@ -64,7 +64,8 @@ def lines(
         else:
             bands[key] = ax.vlines(mean.index, low, high, color=color)
     entries = list(artists.values())
-    if len(others := table[~table[hue].isin(list(names))]):
+    others = table[~table[hue].isin(list(names))]
+    if len(others):
         means = others.pivot_table(y, x, hue)
         label = f"{means.shape[1]} more"
         entries += ax.plot(means, color="0.8", linewidth=0.8, zorder=0, label=label)[:1]

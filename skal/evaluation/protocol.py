@@ -31,7 +31,7 @@ from skal.data import (
     share_of,
 )
 from skal.evaluation.comparison import Comparison
-from skal.evaluation.runs import Run, check_learner, curve_sizes, last_step
+from skal.evaluation.repeat import Repeat, check_learner, curve_sizes, last_step
 from skal.reducr import REDUCRSelector
 
 _TEST_SHARE = 0.4
@@ -177,7 +177,7 @@ def _measure(
     *settings: Any,
 ) -> dict[str, list[dict[str, Any]]]:
     pool, test = (data, test) if test is not None else map(data.take, split)
-    tables = Run(pool, test, *settings).measure(learner, budgets)
+    tables = Repeat(pool, test, *settings).measure(learner, budgets)
     return {name: [key | row for row in rows] for name, rows in tables.items()}
 
 

@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import precision_score, recall_score
 
 from skal import ActiveLearner, Campaign, DisagreementWarning, TerminalOracle
-from skal.campaign.audit import draw_audit, estimate, weigh_audits
+from skal.campaign.report.audit import draw_audit, estimate, weigh_audits
 from tests.helpers import (
     ALL_STRATEGIES,
     make_people,

@@ -17,9 +17,8 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
 from skal import ActiveLearner, Campaign, DisagreementWarning
-from skal.campaign.fingerprint import fingerprint
 from skal.campaign.ids import as_text
-from skal.campaign.outline import outline
+from skal.campaign.storage.checksums import fingerprint, outline
 from skal.data.containers import RowView, take_rows
 from tests.campaign.helpers import DATA
 from tests.helpers import make_people, make_people_model, make_table, with_gaps

@@ -14,9 +14,9 @@ from sklearn.metrics import cohen_kappa_score, recall_score
 from sklearn.neighbors import KNeighborsClassifier
 
 from skal import ActiveLearner, Campaign
-from skal.campaign.agreement import agreement_by_pair, krippendorff_alpha
-from skal.campaign.audit import weigh_audits
-from skal.campaign.refits import match_counts
+from skal.campaign.report.audit import weigh_audits
+from skal.campaign.report.refits import match_counts
+from skal.campaign.report.summary import agreement_by_pair, krippendorff_alpha
 from tests.campaign.helpers import FRAME, TRUTH, start, vote
 from tests.helpers import make_table
 

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from skal.active.report import Advice
-from skal.campaign.audit import estimate
-from skal.campaign.refits import Refits, predict_rows, subset
-from skal.campaign.trend import Step, advise, tabulate
+from skal.campaign.report.audit import estimate
+from skal.campaign.report.refits import Refits, predict_rows, subset
+from skal.campaign.report.trend import Step, advise, tabulate
 from skal.data import Labels
 
 #: Each pass after the first trains without the most doubtful labels, up to this share.

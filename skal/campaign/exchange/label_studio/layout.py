@@ -13,10 +13,15 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 
-from skal.campaign.label_studio.choices import CONTROL
-from skal.campaign.marks import MARK_FIELD
-from skal.campaign.pictures import image_columns, is_address, thumbnails
-from skal.campaign.shown import as_plain_text, rows_as_frame
+from skal.campaign.display import (
+    as_plain_text,
+    image_columns,
+    is_address,
+    rows_as_frame,
+    thumbnails,
+)
+from skal.campaign.exchange.answers import MARK_FIELD
+from skal.campaign.exchange.label_studio.choices import CONTROL
 from skal.data import Rows
 
 ROW_FIELD, NOTE_FIELD = "row", "skal_note"

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from skal.campaign.shown import rows_as_frame
-from skal.campaign.typed import match_class
+from skal.campaign.display import rows_as_frame
+from skal.campaign.exchange.answers import match_class
 from skal.data import as_rows
 
 

@@ -13,21 +13,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skal.campaign.assignments import Assignments
-from skal.campaign.journal import Journal
-from skal.campaign.label_studio.choices import CONTROL, Choices
-from skal.campaign.label_studio.layout import (
+from skal.campaign.display import as_plain_text
+from skal.campaign.exchange.answers import MARK_FIELD, hand_out, is_unsure, read_mark
+from skal.campaign.exchange.label_studio.choices import CONTROL, Choices
+from skal.campaign.exchange.label_studio.layout import (
     NOTE_FIELD,
     ROW_FIELD,
     make_config,
     page_fields,
     task_data,
 )
-from skal.campaign.label_studio.server import Server
-from skal.campaign.marks import MARK_FIELD, hand_out, read_mark
-from skal.campaign.shown import as_plain_text
-from skal.campaign.store import ANYONE
-from skal.campaign.tally import Entry
-from skal.campaign.typed import is_unsure
+from skal.campaign.exchange.label_studio.server import Server
+from skal.campaign.storage.journal import Journal
+from skal.campaign.storage.store import ANYONE
+from skal.campaign.storage.tally import Entry
 from skal.data import Rows
 
 _CLOSED = "closed: needs no answer"
@@ -86,7 +85,8 @@ def sync(
         tasks = _own_tasks(server.tasks(project.id), journal)
         answers, open_keys = _read_tasks(tasks, choices, journal, server.emails())
         labels = journal.record(answers)
-        if (config := choices.offer(classes)) != project.label_config:
+        config = choices.offer(classes)
+        if config != project.label_config:
             server.set_config(project.id, config)
 
         ask(len(assignments.pending(ANYONE)))

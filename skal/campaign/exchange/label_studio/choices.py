@@ -5,8 +5,8 @@ from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from skal.campaign.shown import as_plain_text
-from skal.campaign.typed import match_class
+from skal.campaign.display import as_plain_text
+from skal.campaign.exchange.answers import match_class
 
 #: The name of the config's list of classes.
 CONTROL = "label"

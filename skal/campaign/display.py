@@ -1,16 +1,29 @@
-"""Put rows into the form in which a person reads them."""
+"""Put rows into the form in which a person sees them: a table, text and thumbnails."""
 
+import io
+import os
 import re
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
+from PIL import Image, ImageOps
 
 from skal.campaign.ids import RowIds
 from skal.data import Rows, as_rows, count_rows, take_rows
-from skal.data.containers import input_of, is_lazy, on_host
+from skal.data.containers import (
+    Frame,
+    Sparse,
+    container,
+    input_of,
+    is_frame,
+    is_lazy,
+    on_host,
+    spread_positions,
+)
+from skal.data.images import SUFFIXES, open_photo, unwrapped
 
 _MAX_SHOWN_COLUMNS = 200
 #: Control characters and halves of emoji, which XML and UTF-8 cannot hold.
@@ -22,6 +35,7 @@ _ANSWER_KEY = re.compile(
     r"([_ ]?(true|id|idx|index|name)s?)?",
     re.IGNORECASE,
 )
+_N_EXAMPLES = 20
 
 
 def read_show(show: Any, ids: RowIds) -> Rows:
@@ -56,7 +70,8 @@ def has_image_shape(value: Any) -> bool:
 
 
 def _without_answer(item: Any) -> Any:
-    if not isinstance(item := input_of(item), Mapping):
+    item = input_of(item)
+    if not isinstance(item, Mapping):
         return item
     return {key: item[key] for key in item if not _ANSWER_KEY.fullmatch(str(key))}
 
@@ -69,12 +84,12 @@ def _columns(part: Rows, name: str) -> dict[str, Any]:
             for key, columns in found.items()
             for inner, column in columns.items()
         }
-    if nw.dependencies.is_into_dataframe(part):
-        columns = nw.from_native(part, eager_only=True).to_dict(as_series=False)
+    if is_frame(part):
+        columns = Frame(part).frame.to_dict(as_series=False)
         return {str(key): column for key, column in columns.items()}
     if is_lazy(part):  # people must not see a Dataset's own labels
         values = [_without_answer(part[row]) for row in range(len(part))]
-    elif hasattr(part, "tocsr"):
+    elif isinstance(container(part), Sparse):
         return {}
     else:
         values = list(on_host(part))
@@ -87,3 +102,50 @@ def _columns(part: Rows, name: str) -> dict[str, Any]:
     if table.ndim == 2 and table.shape[1] <= _MAX_SHOWN_COLUMNS:
         return {f"x{place}": column for place, column in enumerate(table.T)}
     return {}
+
+
+def is_address(value: Any) -> bool:
+    """Tell whether a value is a web address, which skal never fetches."""
+    return isinstance(value, str) and value.lower().startswith(("http://", "https://"))
+
+
+def image_columns(show: Rows) -> list[str]:
+    """Return the columns that hold mostly images, judged alike for every batch of rows."""
+    examples = rows_as_frame(show, spread_positions(count_rows(show), _N_EXAMPLES))
+    return [
+        name for name in examples if examples[name].dropna().map(_is_image).mean() > 0.5
+    ]
+
+
+def thumbnails(column: pd.Series, side: int) -> list[bytes | None]:
+    """Return a JPEG with this longer side for each image; None where there is none."""
+    found, failures = [], []
+    for number, value in enumerate(column, start=1):
+        is_local = _is_image(value) and not is_address(value)
+        try:
+            found.append(_thumbnail(value, side) if is_local else None)
+        except OSError as error:
+            found.append(None)
+            failures.append(f"number {number}: {error}")
+    if failures:
+        warnings.warn(
+            f"{len(failures)} images in {column.name!r} cannot be shown: "
+            + "; ".join(failures[:_N_EXAMPLES]),
+            stacklevel=2,
+        )
+    return found
+
+
+def _is_image(value: Any) -> bool:
+    value = unwrapped(value)
+    if isinstance(value, str | os.PathLike):
+        path = str(value).partition("?")[0] if is_address(value) else str(value)
+        return path.lower().endswith(SUFFIXES)
+    return isinstance(value, Image.Image | bytes) or has_image_shape(value)
+
+
+def _thumbnail(value: Any, side: int) -> bytes:
+    image = ImageOps.contain(open_photo(value, (side, side)), (side, side))
+    jpeg = io.BytesIO()
+    image.save(jpeg, "JPEG", quality=85)
+    return jpeg.getvalue()

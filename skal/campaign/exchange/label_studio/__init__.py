@@ -1,5 +1,5 @@
 """The round trip through Label Studio."""
 
-from skal.campaign.label_studio.syncing import Synced, sync
+from skal.campaign.exchange.label_studio.syncing import Synced, sync
 
 __all__ = ["Synced", "sync"]

@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from skal.campaign.fingerprint import fingerprint
-from skal.campaign.id_check import IdCheck
 from skal.campaign.ids import RowIds
-from skal.campaign.journal import Journal
-from skal.campaign.outline import describe_change, outline
-from skal.campaign.store import Header, Store
-from skal.campaign.telling import read_y
-from skal.data import Labels
+from skal.campaign.storage.checksums import describe_change, fingerprint, outline
+from skal.campaign.storage.id_check import IdCheck
+from skal.campaign.storage.journal import Journal
+from skal.campaign.storage.store import Header, Store
+from skal.campaign.storage.tally import Entry
+from skal.data import Labels, read_labels
 
 
 def open_journal(
@@ -41,12 +40,19 @@ def open_journal(
                 _check_positions(journal.store, ids, own)
             _warn_of_blank_class(journal.classes())
             if y is not None:
-                journal.record(read_y(journal, y))
+                journal.record(_read_y(journal, y))
             check(journal)
     except BaseException:
         journal.store.close()
         raise
     return journal
+
+
+def _read_y(journal: Journal, y: Any) -> list[Entry]:
+    """Return an entry for each label in `y`, within a writing transaction."""
+    present, labels = read_labels(y, journal.ids.X)
+    answers = zip(journal.keys.of(np.flatnonzero(present)), labels.tolist(), strict=True)
+    return [Entry("answer", *answer, by="y", source="y") for answer in answers]
 
 
 def _take_ids(store: Store, ids: RowIds) -> None:

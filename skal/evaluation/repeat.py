@@ -25,7 +25,7 @@ Table = list[dict[str, Any]]
 
 
 @dataclass
-class Run:
+class Repeat:
     """One repeat: a pool, a test set, and the random order in which labels come."""
 
     pool: Dataset
@@ -124,7 +124,8 @@ class Run:
     ) -> Estimator:
         """Return the fit; a constant for one class; or None if it needs more labels."""
         fitted, self.last_failure = attempt_fit(fit, model, X, rows)
-        if fitted is None and len(distinct(labels := self.pool.y[rows])) == 1:
+        labels = self.pool.y[rows]
+        if fitted is None and len(distinct(labels)) == 1:
             return DummyClassifier().fit(labels, labels)
         return fitted
 
@@ -201,7 +202,8 @@ def check_learner(name: str, learner: Estimator, X: Any) -> None:
     if isinstance(last, ActiveLearner | TunedDecisionClassifier):
         model = adapt(learner, seed=0)
         front = model.preprocessing
-        if not (leaks := front.resamples or front.needs_labels) and front.steps:
+        leaks = front.resamples or front.needs_labels
+        if front.steps and not leaks:
             check_pool(model, X)
             leaks = model.fit_unlabeled(X) is None
     else:

@@ -95,9 +95,9 @@ def _cause_of(error: Exception) -> str:
         advice = "check the client's base_url and api_key, and that the server runs"
         return f"{type(error).__name__}; {advice}"
     cause = f"HTTP {status}"
-    if isinstance(body, dict) and (
-        reason := body.get("validation_errors") or body.get("detail")
-    ):
+    body = body if isinstance(body, dict) else {}
+    reason = body.get("validation_errors") or body.get("detail")
+    if reason:
         cause += f": {_LIKE_A_TOKEN.sub('...', str(reason))[:300].rstrip('.')}"
     if status in (401, 403):
         cause += "; the api_key should be a Personal Access Token, from Account & Settings"

@@ -13,11 +13,10 @@ from itertools import chain, compress
 import numpy as np
 import pandas as pd
 
-from skal.campaign.fingerprint import fingerprint
+from skal.campaign.display import rows_as_frame
 from skal.campaign.ids import RowIds, as_text
-from skal.campaign.outline import hash_parts, hash_rows, join_hashes
-from skal.campaign.shown import rows_as_frame
-from skal.campaign.store import KnownPool, Store
+from skal.campaign.storage.checksums import fingerprint, hash_parts, hash_rows, join_hashes
+from skal.campaign.storage.store import KnownPool, Store
 from skal.data import Rows, map_rows, take_rows
 from skal.data.containers import input_of, is_lazy, spread_positions
 
@@ -65,14 +64,16 @@ class IdCheck:
         pools = []
         for old in store.pools() or _witnesses_of_format_2(store):
             rows = self.ids.find(old.ids)
-            if not is_trusted and (doubt := self._doubt(old, rows)):
+            doubt = "" if is_trusted else self._doubt(old, rows)
+            if doubt:
                 raise ValueError(
                     f"Labels in {store.name} could land on the wrong rows: {doubt}. If the "
                     "ids only count the rows of an export, as a default index does, give "
                     "each row the id that it had before. If each id still names the same "
                     "thing, open the campaign once with trust_ids=True."
                 )
-            if (is_absent := rows < 0).any():  # they may return
+            is_absent = rows < 0
+            if is_absent.any():  # they may return
                 absent = list(compress(old.ids, is_absent))
                 pools.append(old._replace(ids=absent, checksums=old.checksums[is_absent]))
         checksums = self._checksums(self._parts, self.rows)

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from skal.campaign.schema import APPLICATION_ID, FORMAT, upgrade
-from skal.campaign.tally import Entry
+from skal.campaign.storage.schema import APPLICATION_ID, FORMAT, upgrade
+from skal.campaign.storage.tally import Entry
 
 #: The person of a row that was asked for without a name.
 ANYONE = ""

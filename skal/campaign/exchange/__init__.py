@@ -1,0 +1,1 @@
+"""How rows reach people and answers come back: sheets, Label Studio and the terminal."""
