@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import (
-    GroupShuffleSplit,
     StratifiedGroupKFold,
     StratifiedShuffleSplit,
     check_cv,
@@ -30,6 +29,7 @@ from skal.data import (
     draw_seed,
     share_of,
 )
+from skal.data.folds import deal_folds
 from skal.evaluation.comparison import Comparison
 from skal.evaluation.repeat import Repeat, check_learner, curve_sizes, last_step
 from skal.reducr import REDUCRSelector
@@ -74,8 +74,9 @@ def compare(
     subgroups : array-like, str or list of str, default=None
         As for `ActiveLearner.fit`.
     groups : array-like of shape (n_rows,), default=None
-        Rows of one group stay on one side of each split, which is then not stratified.
-        They are passed to `cv`, and to skal's estimators.
+        Rows of one group stay on one side of each split, and 40% of each class's groups
+        are tested. They are passed to skal's estimators, and to `cv`, which must keep
+        them together too.
     n_repeats : int, default=5
         The number of splits or, with `X_test`, of seeds.
     cv : splitter or iterable of (pool, test) positions, default=None
@@ -231,12 +232,31 @@ def _splits(
         if cv is not None:
             raise ValueError("Give either cv or X_test, not both.")
         return [None] * n_repeats
+    if cv is None and groups is not None:
+        rng = np.random.default_rng(seed)
+        return [_split_groups(data, rng) for _ in range(n_repeats)]
     if cv is None:
-        kind = StratifiedShuffleSplit if groups is None else GroupShuffleSplit
-        cv = kind(n_repeats, test_size=_TEST_SHARE, random_state=seed)
+        cv = StratifiedShuffleSplit(n_repeats, test_size=_TEST_SHARE, random_state=seed)
     elif isinstance(cv, Integral) and groups is not None:
         cv = StratifiedGroupKFold(cv)
-    return list(check_cv(cv, data.y, classifier=True).split(data.y, data.y, groups))
+    splits = list(check_cv(cv, data.y, classifier=True).split(data.y, data.y, groups))
+    if data.groups is not None and any(
+        np.isin(data.groups[test], data.groups[pool]).any() for pool, test in splits
+    ):
+        raise ValueError(
+            "cv puts rows of one group into both the pool and the test set. Use a "
+            "splitter that reads groups, such as StratifiedGroupKFold, or leave cv out."
+        )
+    return splits
+
+
+def _split_groups(data: Dataset, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Split by group and by class, which `GroupShuffleSplit` cannot."""
+    # Folds that are no neighbours, so that a class with two groups keeps one in the pool.
+    is_test = np.isin(deal_folds(data, 5, rng), [1, 3])
+    if not is_test.any():
+        raise ValueError("No class is in two groups, so no group can be left for a test.")
+    return np.flatnonzero(~is_test), np.flatnonzero(is_test)
 
 
 def _budgets(learners: Mapping[str, Any], budgets: Any, n_rows: int) -> list[int]:

@@ -6,15 +6,17 @@ from imblearn.pipeline import make_pipeline as make_sampling_pipeline
 from matplotlib.figure import Figure
 from scipy.stats import ttest_rel
 from sklearn.datasets import make_classification
+from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.feature_selection import SelectKBest
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV, GroupKFold
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from skal import ActiveLearner, REDUCRSelector, TunedDecisionClassifier, compare
 from skal.evaluation import Comparison
 from skal.metrics import worst_group_accuracy
+from skal.objectives import MinRecall
 from skal.strategies import Margin
 from tests.helpers import Recorder, make_people, make_people_model, make_table
 
@@ -323,3 +325,41 @@ def test_pools_of_different_sizes_keep_their_own_points_under_any_name():
     assert result.summary().index.tolist() == ["('plain', 1)", "None"]
     line = result.plot(ax=Figure().subplots()).artists_["None"]
     assert line.get_xdata().tolist() == [200, 400]
+
+
+PATIENT = np.arange(600) // 10
+#: Ten similar rows of each patient, whose class nothing in them shows.
+VISITS = np.random.default_rng(0).normal(size=(60, 5))[PATIENT] + X[:600, :5] / 100
+
+
+@pytest.mark.parametrize("cv", [None, 2, GroupKFold(2)])
+def test_a_group_stays_on_one_side_of_each_split(cv):
+    learners = {"plain": ExtraTreesClassifier(5)}
+    options = {"n_repeats": 2, "verbose": 0, "random_state": 0}
+    leaky = compare(learners, VISITS, PATIENT % 2, **options)
+    fair = compare(learners, VISITS, PATIENT % 2, groups=PATIENT, cv=cv, **options)
+    assert leaky.curves.accuracy.min() > 0.95 > 0.7 > fair.curves.accuracy.mean()
+
+
+def test_a_class_of_few_groups_is_both_learnt_and_tested():
+    options = {"groups": PATIENT, "n_repeats": 10, "verbose": 0, "random_state": 0}
+    result = compare({"plain": LogisticRegression()}, VISITS, PATIENT < 3, **options)
+    assert list(result.curves.n_labels) == [360] * 10
+    assert result.groups.query("group == 'True'").accuracy.count() == 10
+
+
+def test_skals_estimators_get_the_groups():
+    tuned = TunedDecisionClassifier(ExtraTreesClassifier(20), MinRecall(0.9, 1))
+    options = {"n_repeats": 2, "scoring": "recall", "verbose": 0, "random_state": 0}
+    result = compare({"tuned": tuned}, VISITS, PATIENT % 2, groups=PATIENT, **options)
+    assert result.curves.recall.mean() > 0.75
+
+
+@pytest.mark.filterwarnings("ignore:The groups parameter is ignored")
+@pytest.mark.parametrize(
+    ("groups", "cv", "cause"),
+    [(np.arange(1000) % 7, KFold(2), "one group into both"), (Y, None, "in two groups")],
+)
+def test_splits_that_cannot_keep_groups_together_are_refused(groups, cv, cause):
+    with pytest.raises(ValueError, match=cause):
+        run({"plain": LogisticRegression()}, groups=groups, cv=cv)
