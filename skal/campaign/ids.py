@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from skal.data import Rows, count_rows
-from skal.data.alignment import check_aligned, check_answers, index_of, is_reordered
+from skal.data.alignment import check_aligned, check_answers, index_of
 from skal.data.target import as_column
 
 _LARGEST_EXACT_FLOAT = 2**53
@@ -82,24 +82,9 @@ class RowIds:
 
     def check_column(self, values: Any, name: str) -> None:
         """Refuse a value for each row whose index shows that it is in another order."""
-        if isinstance(values, dict):
-            for key, part in values.items():
-                self.check_column(part, f"{name}[{key!r}]")
         check_aligned(values, self.X, name)
-        if (own := index_of(values)) is None or not self.are_given:
-            return
-        if any(map(own.equals, [*self._indexes, pd.RangeIndex(len(own))])):
-            return
-        found = self.find(_as_texts(own.to_numpy()))
-        is_by_id = (found >= 0).mean() > 0.5
-        if is_by_id and (found == np.arange(len(own)))[found >= 0].all():
-            return
-        if is_by_id or any(is_reordered(own, index) for index in self._indexes):
-            raise ValueError(
-                f"By its index, {name} is in another order than X. If that index holds "
-                f"the ids, pass {name}.reindex(ids); if {name} does follow X, "
-                f"{name}.to_numpy()."
-            )
+        if self.are_given:
+            self._check_beside_ids(values, name)
 
     def check_answers(self, answers: Any, rows: Any, positions: np.ndarray) -> None:
         """Refuse answers whose pandas index shows that they are for other rows."""
@@ -119,6 +104,27 @@ class RowIds:
                     "order of the rows already, add .to_numpy(). They were not stored. "
                     f"By their index, they are {answers.to_dict()}."
                 )
+
+    def _check_beside_ids(self, values: Any, name: str) -> None:
+        """Refuse an index that holds the ids, or is that of the ids, in another order."""
+        is_several = isinstance(values, list) and len(values) != self.n_rows
+        if is_several or isinstance(values, dict):
+            for part in values if is_several else values.values():
+                self._check_beside_ids(part, name)
+        own = index_of(values)
+        if own is None or any(map(own.equals, self._indexes)):
+            return
+        found = self.find(_as_texts(own.to_numpy()))
+        is_by_id = (found >= 0).mean() > 0.5 and not own.equals(pd.RangeIndex(len(own)))
+        if not is_by_id:
+            for index in self._indexes:
+                check_aligned(values, pd.DataFrame(index=index), name, "ids")
+        elif (found != np.arange(len(own)))[found >= 0].any():
+            raise ValueError(
+                f"By its index, {name} is in another order than X. If that index holds "
+                f"the ids, pass {name}.reindex(ids); if {name} does follow X, "
+                f"{name}.to_numpy()."
+            )
 
     def _refuse_index_labels(self, rows: Any) -> None:
         index = index_of(self.X)

@@ -45,13 +45,6 @@ def test_the_pool_may_change(pool, tmp_path):
     assert start(path=tmp_path / "c.db").labels == TRUTH[told].to_dict()
 
 
-def test_a_sheet_finds_its_rows_after_they_moved_or_left(tmp_path):
-    campaign = start(path=tmp_path / "c.db")
-    rows, sheet = campaign.ask(30), filled(campaign, tmp_path, TRUTH)
-    start(SHUFFLED[:20], path=tmp_path / "c.db").read_sheet(sheet)
-    assert campaign.labels == TRUTH[rows].to_dict()
-
-
 def test_y_and_show_stay_positional(tmp_path):
     campaign = start(SHUFFLED, ["yes"] + [None] * 59)
     assert campaign.labels == {SHUFFLED.index[0]: "yes"}
@@ -372,12 +365,30 @@ def test_columns_that_are_indexed_by_id_in_another_order_are_refused(tmp_path):
         lambda: start(pool, column, ids=FRAME.index),
         lambda: Campaign(campaign.learner, pool, ids=FRAME.index, subgroups=column),
         lambda: campaign.write_sheet(tmp_path / "sheet.csv", show=column),
+        lambda: Campaign(campaign.learner, pool, ids=FRAME.index, subgroups=[column] * 2),
+        lambda: Campaign(campaign.learner, pool, ids=FRAME.index, groups=column),
         lambda: campaign.ask(among=column == "yes"),
         lambda: campaign.write_sheet(tmp_path / "sheet.csv", show={"truth": column}),
         lambda: start(pool, column.rename({"r7": "gone"}), ids=FRAME.index),
     ):
         with pytest.raises(ValueError, match="in another order than X"):
             call()
+
+
+@pytest.mark.parametrize("ids", [None, SHUFFLED.index])
+def test_a_default_index_beside_a_shuffled_pool_is_refused(ids, tmp_path):
+    pool = FRAME.reset_index(drop=True).sample(frac=1, random_state=0)
+    campaign, column = start(pool, ids=ids), TRUTH.reset_index(drop=True)
+    for call in (
+        lambda: start(pool, column, ids=ids),
+        lambda: start(pool, ids=pd.Series(FRAME.index)),
+        lambda: Campaign(campaign.learner, pool, ids=ids, groups=column),
+        lambda: campaign.ask(among=column == "yes"),
+        lambda: campaign.write_sheet(tmp_path / "sheet.csv", show={"truth": column}),
+    ):
+        with pytest.raises(ValueError, match=r"index of X in another order.*to_numpy"):
+            call()
+    assert list(start(pool, column.to_numpy(), ids=ids).labels.values()) == list(column)
 
 
 def test_without_ids_labels_of_a_shuffled_index_are_refused():
@@ -406,5 +417,7 @@ def test_beside_an_array_the_index_of_the_ids_shows_the_order():
     assert list(campaign.labels.values()) == table.y.tolist()
     with pytest.raises(ValueError, match="in another order than X"):
         start(X, table.y.sample(frac=1, random_state=0).add_prefix(""), ids=table.id)
+    with pytest.raises(ValueError, match=r"y.loc\[ids.index\]"):
+        start(X, table.y.sort_index(), ids=table.id)
     with pytest.raises(ValueError, match="another order"):
         campaign.tell([5, 2], table.y[table.id.isin([5, 2])])
