@@ -4,11 +4,18 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import binomtest
+from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import precision_score, recall_score
 
-from skal import ActiveLearner, Campaign, DisagreementWarning, TerminalOracle
+from skal import (
+    ActiveLearner,
+    Campaign,
+    DisagreementWarning,
+    TerminalOracle,
+    TunedDecisionClassifier,
+)
 from skal.campaign.report.audit import draw_audit, estimate, weigh_audits
 from tests.helpers import (
     ALL_STRATEGIES,
@@ -41,6 +48,26 @@ def test_it_picks_what_fit_picks_across_restarts(strategy, tmp_path):
     learner = campaign.learner.fit(X, oracle=lambda rows: Y[rows])
     assert list(campaign.labels) == list(learner.labeled_indices_)
     np.testing.assert_array_equal(campaign.fit().predict_proba(X), learner.predict_proba(X))
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(300) // 3], ids=["rows", "groups"])
+@pytest.mark.parametrize("estimator", [LogisticRegression(), ExtraTreesClassifier(5)])
+def test_the_same_labels_give_the_same_model_by_every_way(estimator, groups):
+    known = {"subgroups": X[:, 0] > 0, "groups": groups}
+    learner = ActiveLearner(estimator, budget=60, batch_size=30, random_state=0)
+    rows = learner.fit(X, oracle=lambda rows: Y[rows], **known).labeled_indices_
+    y = np.where(np.isin(np.arange(300), rows), Y, None)
+    told = Campaign(learner, X, **known)
+    for part in np.split(np.random.default_rng(0).permutation(rows), 2):
+        told.tell(part, Y[part])
+        assert len(told.report(n_folds=2).suspects)  # which must leave no trace
+    for model in (
+        told.fit(),
+        Campaign(learner, X, y, **known).fit(),
+        TunedDecisionClassifier(estimator, random_state=0).fit(X, y, **known),
+    ):
+        np.testing.assert_array_equal(model.predict_proba(X), learner.predict_proba(X))
+        np.testing.assert_array_equal(model.predict(X), learner.predict(X))
 
 
 def test_answers_come_back_in_part_late_and_out_of_order():

@@ -14,7 +14,7 @@ from sklearn.metrics import cohen_kappa_score, recall_score
 from sklearn.neighbors import KNeighborsClassifier
 
 from skal import ActiveLearner, Campaign
-from skal.campaign.report.audit import weigh_audits
+from skal.campaign.report.audit import estimate, weigh_audits
 from skal.campaign.report.refits import match_counts
 from skal.campaign.report.summary import agreement_by_pair, krippendorff_alpha
 from tests.campaign.helpers import FRAME, TRUTH, start, vote
@@ -23,11 +23,11 @@ from tests.helpers import make_table
 MODEL = LogisticRegression()
 
 
-def labelled(X, y, *batches, estimator=MODEL, subgroups=None, **settings):
+def labelled(X, y, *batches, estimator=MODEL, subgroups=None, groups=None, **settings):
     """Answer a batch of each size; a negative one is an audit."""
     settings = {"strategy": "margin", "budget": 1.0, "random_state": 0, **settings}
     learner = ActiveLearner(estimator, **settings)
-    campaign = Campaign(learner, X, subgroups=subgroups)
+    campaign = Campaign(learner, X, subgroups=subgroups, groups=groups)
     for size in batches:
         rows = campaign.ask(abs(size), audit=size < 0)
         campaign.tell(rows, y[rows])
@@ -192,3 +192,80 @@ def test_copies_of_a_row_do_not_vouch_for_its_wrong_label():
     learner = ActiveLearner(ExtraTreesClassifier(10), random_state=0)
     suspects = Campaign(learner, np.tile(X, (3, 1)), np.tile(y, 3)).report().suspects
     assert (suspects.query("row % 60 < 2").eval("label != likeliest")).all()
+
+
+def make_patients(n_patients):
+    """Return ten similar rows of each patient, whose class nothing in them shows."""
+    rng, patient = np.random.default_rng(0), np.arange(10 * n_patients) // 10
+    X = rng.normal(size=(n_patients, 5))[patient] + rng.normal(0, 0.01, (len(patient), 5))
+    return X, patient % 2, patient
+
+
+@pytest.mark.parametrize("balance", ["auto", None])
+def test_a_group_vouches_neither_for_the_model_nor_for_its_own_labels(balance):
+    X, y, patient = make_patients(60)
+    options = {
+        "estimator": ExtraTreesClassifier(5),
+        "strategy": "random",
+        "balance": balance,
+    }
+    leaky, fair = (
+        labelled(X, y, 300, -100, groups=groups, **options).report(n_folds=3)
+        for groups in (None, patient)
+    )
+    assert leaky.audit.recall.mean() > 0.9 > 0.7 > fair.audit.recall.mean()
+    assert fair.audit.recall_low.mean() < 0.5
+    assert leaky.suspects.probability.mean() > 0.9 > 0.7 > fair.suspects.probability.mean()
+    if balance is None:  # also where an audited row had no label yet, but its group had
+        assert fair.trend.mean_recall.max() < 0.7
+
+
+def test_the_audit_counts_the_rows_of_a_group_as_one():
+    true, predicted = np.random.default_rng(0).integers(2, size=(2, 30))
+    once, group = np.ones(30), np.arange(300) // 10
+    alone = estimate(true, predicted, once, np.arange(2), 0.95)
+    tenfold = estimate(
+        true[group], predicted[group], once[group], np.arange(2), 0.95, group
+    )
+    pd.testing.assert_frame_equal(tenfold, alone.assign(n_audited=10 * alone.n_audited))
+
+
+class FailsOnce(LogisticRegression):
+    """Fails in one call of `fit`, counted over all of its clones."""
+
+    calls_left = 0
+
+    def fit(self, X, y, sample_weight=None):
+        FailsOnce.calls_left -= 1
+        if FailsOnce.calls_left == 0:
+            raise MemoryError("the card is full")
+        return super().fit(X, y, sample_weight)
+
+
+@pytest.mark.parametrize(
+    ("n", "lost"),
+    [(1, ["audit"]), (2, ["audit"]), (4, ["suspects"]), (7, []), (10, []), (11, [])],
+)
+def test_a_failed_refit_is_named_and_costs_only_its_part(n, lost, monkeypatch):
+    campaign = labelled(*make_table(), 80, -60, estimator=FailsOnce(), balance=None)
+    monkeypatch.setattr(FailsOnce, "calls_left", n)
+    report = campaign.report(n_folds=2)
+    with pytest.warns(UserWarning, match="The report lacks.*the card is full") as caught:
+        assert "140 labelled" in repr(report)
+    assert len(caught) == 1
+    assert [part for part in ("audit", "suspects") if getattr(report, part) is None] == lost
+    assert len(report.trend) == 5 - (n in (1, 10))  # those are the fits of whole steps
+
+
+def test_a_model_that_cannot_be_fitted_leaves_the_counts_and_says_why():
+    campaign = labelled(*make_table(), 30, estimator=KNeighborsClassifier(50), balance=None)
+    with pytest.warns(UserWarning, match="The report lacks.*n_neighbors"):
+        text = repr(campaign.report())
+    assert "30 labelled" in text
+    assert "the model fails on the labels so far" in text
+
+
+@pytest.mark.filterwarnings("error")
+def test_labels_of_one_class_are_no_failure():
+    report = start(y=TRUTH.where(TRUTH == "no")).report()
+    assert (report.suspects, report.audit, report.go_on) == (None, None, True)

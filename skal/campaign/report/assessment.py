@@ -1,5 +1,8 @@
 """The parts of a report that take fits: the audit, the suspect labels and the trend."""
 
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,9 +11,11 @@ import pandas as pd
 
 from skal.active.report import Advice
 from skal.campaign.report.audit import estimate
-from skal.campaign.report.refits import Refits, predict_rows, subset
+from skal.campaign.report.refits import Refits, TooFewLabelsError, predict_rows
 from skal.campaign.report.trend import Step, advise, tabulate
-from skal.data import Labels
+from skal.data import Labels, distinct
+from skal.models import RefitError
+from skal.models.cross_fit import refitting
 
 #: Each pass after the first trains without the most doubtful labels, up to this share.
 _N_PASSES, _DOUBTED_SHARE = 3, 0.1
@@ -39,14 +44,15 @@ class Assessment:
     def suspects(self) -> pd.DataFrame | None:
         """All labels, from the one that the other labels make least probable."""
         labels, passes = self.labels.by_row, []
+        if not (len(labels) and self.refits.run.model.has_scores):
+            return None
         is_trusted, own = np.ones(len(labels), bool), (np.arange(len(labels)), labels.codes)
-        for repeat in range(_N_PASSES if len(labels) else 0):
-            if (found := self.refits.proba_held_out(labels, is_trusted, repeat)) is None:
-                break
-            passes.append(found)
-            proba = np.mean(passes, axis=0)
-            is_unlikely = proba[own] <= np.quantile(proba[own], _DOUBTED_SHARE)
-            is_trusted = ~is_unlikely | (proba.argmax(axis=1) == labels.codes)
+        with _going_on_without("some or all of the search for wrong labels"):
+            for repeat in range(_N_PASSES):
+                passes.append(self.refits.proba_held_out(labels, is_trusted, repeat))
+                proba = np.mean(passes, axis=0)
+                is_unlikely = proba[own] <= np.quantile(proba[own], _DOUBTED_SHARE)
+                is_trusted = ~is_unlikely | (proba.argmax(axis=1) == labels.codes)
         if not passes:
             return None
         table = {
@@ -67,16 +73,28 @@ class Assessment:
     @cached_property
     def advice(self) -> Advice:
         """Whether more labels are likely to help, and why."""
-        return advise(self._steps, self._truth, self.sample.weight.to_numpy())
+        if self._last is None and len(distinct(self.labels.values)) > 1:
+            return Advice(True, "the model fails on the labels so far")
+        return advise(self._steps, self._truth, self.sample.weight.to_numpy(), self._groups)
 
     @cached_property
     def _audited(self) -> Labels:
         labels = self.labels.by_row
-        return subset(labels, np.isin(labels.rows, self.sample.row))
+        return labels.take(np.flatnonzero(np.isin(labels.rows, self.sample.row)))
 
     @cached_property
     def _truth(self) -> np.ndarray:
         return self._audited.values[np.searchsorted(self._audited.rows, self.sample.row)]
+
+    @cached_property
+    def _groups(self) -> np.ndarray | None:
+        groups = self.refits.run.data.groups
+        return None if groups is None else groups[self.sample.row]
+
+    @cached_property
+    def _folds(self) -> pd.Series:
+        """The audit's folds, which the other rows of a group leave training with."""
+        return self.refits.deal(self._audited, np.append(self.labels.rows, self._watched))
 
     @cached_property
     def _watched(self) -> np.ndarray:
@@ -97,23 +115,28 @@ class Assessment:
         """
         is_drawn = np.isin(self.labels.rows, self.sample.row[self.sample.was_labeled == 0])
         age = pd.Series(range(len(self.labels))).groupby(is_drawn).rank(pct=True).to_numpy()
-        parts = (subset(self.labels, age <= i / _N_STEPS) for i in range(1, _N_STEPS))
+        parts = (
+            self.labels.take(np.flatnonzero(age <= i / _N_STEPS))
+            for i in range(1, _N_STEPS)
+        )
         earlier = {len(part): part for part in parts if len(part)}
         return [step for step in [*map(self._step, earlier.values()), self._last] if step]
 
     def _step(self, labels: Labels) -> Step | None:
-        watched, audited = self._watched, self._audited
-        both = predict_rows(self.refits.run, labels, np.append(watched, audited.rows))
-        if both is None:
-            return None
-        predicted, seen = np.split(both, [len(watched)])
-        held_out = self.refits.predict_held_out(labels, audited, watched, predicted)
-        if held_out is None or not len(held_out):
-            return Step(labels, predicted, None, None)
-        places = np.searchsorted(audited.rows, self.sample.row)
-        return Step(
-            labels, predicted, held_out[places], self._audit(held_out[places], seen[places])
-        )
+        """Fit on some labels and audit that model, as far as either can be done."""
+        step, run, rows = None, self.refits.run, self.sample.row.to_numpy()
+        with _going_on_without(f"all or part of the results for {len(labels)} labels"):
+            decision = self.refits.decide(labels)
+            both = predict_rows(run, decision, np.append(self._watched, rows))
+            predicted, seen = np.split(both, [len(self._watched)])
+            step = Step(labels, predicted, None, None)
+            if len(rows):
+                watched = pd.Series(predicted, self._watched)
+                held_out = self.refits.predict_held_out(
+                    labels, decision, rows, self._folds, watched
+                )
+                step = Step(labels, predicted, held_out, self._audit(held_out, seen))
+        return step
 
     def _audit(self, held_out: np.ndarray, seen: np.ndarray) -> pd.DataFrame:
         """Estimate from the folds' predictions, with bounds that also span the full fit's.
@@ -123,9 +146,25 @@ class Assessment:
         """
         weights, classes = self.sample.weight.to_numpy(), self.labels.classes
         audit, other = (
-            estimate(self._truth, predicted, weights, classes, self.confidence)
+            estimate(
+                self._truth, predicted, weights, classes, self.confidence, self._groups
+            )
             for predicted in (held_out, seen)
         )
         for suffix, outer in ("_low", np.minimum), ("_high", np.maximum):
             audit.update(outer(audit.filter(like=suffix), other.filter(like=suffix)))
         return audit
+
+
+@contextmanager
+def _going_on_without(part: str) -> Iterator[None]:
+    """Warn if the model fails within the block, and leave the rest of the report whole."""
+    try:
+        with refitting():
+            yield
+    except TooFewLabelsError:
+        pass  # no failure: a report says itself that it takes labels of several classes
+    except RefitError as error:
+        warnings.warn(
+            f"The report lacks {part}, as the model failed: {error}", stacklevel=1
+        )

@@ -7,6 +7,7 @@ from scipy.special import betaincinv
 from skal.active.run import LabelingRun
 from skal.campaign.assignments import Assignments, Team
 from skal.campaign.report.refits import predict_rows
+from skal.data.target import class_codes
 
 _MIN_PER_STRATUM = 2
 
@@ -15,10 +16,10 @@ def ask_audit(run: LabelingRun, assignments: Assignments, n: int, team: Team) ->
     """Make up to `n` random rows of each predicted class pending, and return them."""
     journal, all_rows = assignments.journal, np.arange(assignments.journal.ids.n_rows)
     labels = journal.snapshot()
-    predicted = predict_rows(run, labels, all_rows)
-    strata = (
-        0 * all_rows if predicted is None else np.searchsorted(labels.classes, predicted)
-    )
+    strata = np.zeros_like(all_rows)
+    if run.query_model(labels) is not None:
+        predicted = predict_rows(run, run.fit(labels, borrow=True), all_rows)
+        strata = class_codes(labels.classes, predicted)
     with journal.current(write=True) as tally:
         available, room = assignments.availability()
         if not min(n, room):
@@ -91,14 +92,19 @@ def estimate(
     weights: np.ndarray,
     classes: np.ndarray,
     confidence: float,
+    groups: np.ndarray | None = None,
 ) -> pd.DataFrame:
     """Return recall and precision with intervals, a row a class."""
+    n_audited = [np.sum(true == label) for label in classes]
+    if groups is not None:  # a group's rows are right or wrong together, as one heavy row
+        cells = pd.Series(weights).groupby([groups, true, predicted]).sum()
+        _, true, predicted, weights = (c.to_numpy() for _, c in cells.reset_index().items())
     table, heaviest = [], weights.max()
-    for label in classes:
+    for label, n_rows in zip(classes, n_audited, strict=True):
         is_true, is_predicted = true == label, predicted == label
         hits = weights[is_true & is_predicted]
         claimed = weights[is_predicted].max() if is_predicted.any() else heaviest
-        entry = {"class": label, "n_audited": is_true.sum()}
+        entry = {"class": label, "n_audited": n_rows}
         for name, misses, unseen_miss in (
             ("recall", weights[is_true & ~is_predicted], heaviest),
             ("precision", weights[~is_true & is_predicted], claimed),

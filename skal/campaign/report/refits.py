@@ -1,17 +1,24 @@
 """Fit a run's model on parts of the labels, to score rows that it has not seen."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from skal.active.run import LabelingRun
-from skal.data import Labels, Rows, map_rows
-from skal.data.folds import deal_folds
+from skal.data import Labels, Rows, distinct, map_rows
+from skal.data.folds import NO_FOLD, deal_folds, find_bundles
 from skal.decision import Decision
+from skal.models import ClassifierAdapter, RefitError
+from skal.models.cross_fit import cross_fit
 
 _MATCHING_ROUNDS, _TIE_NOISE = 10, 1e-3
 #: Stands in for the endless lead of a class over one of probability 0.
 _MAX_LEAD = 50
+
+
+class TooFewLabelsError(RefitError):
+    """Some labels show one class or none, so no model was tried on them."""
 
 
 @dataclass(frozen=True)
@@ -21,72 +28,86 @@ class Refits:
     run: LabelingRun
     n_folds: int
 
-    def predict_held_out(
-        self, labels: Labels, sample: Labels, watched: np.ndarray, predicted: np.ndarray
-    ) -> np.ndarray | None:
-        """Predict a sample as the fit on `labels` would, had it not trained on those rows.
+    def decide(self, labels: Labels) -> Decision:
+        """Return the decision of `Campaign.fit` on these labels."""
+        self._check_classes(labels)
+        return self.run.fit(labels)
 
-        That fit `predicted` these classes for the `watched` rows. A tuned decision moves
-        with a few labels, so each fold's is moved back to predict each class as often.
-        The sample is in the order of the pool.
+    def deal(self, held: Labels, others: np.ndarray, repeat: int = 0) -> pd.Series:
+        """Return folds by row, for the `held` labels and for some other rows.
+
+        Another row joins the fold of its group or copy, and else gets `NO_FOLD`.
         """
-        held_out = np.empty(len(sample), dtype=labels.classes.dtype)
+        held, rows = held.by_row, np.union1d(held.rows, others)
+        bundles = pd.Series(find_bundles(self.run.data.take(rows)), rows)
+        _, firsts, codes = np.unique(
+            bundles.loc[held.rows].to_numpy(), return_index=True, return_inverse=True
+        )
+        rng = np.random.default_rng([self.run.seed, repeat])
+        folds = deal_folds(held.on(self.run.data), self.n_folds, rng, firsts[codes])
+        by_bundle = np.full(len(rows), NO_FOLD)
+        # A class's only row must be judged too, so it is held out with the last fold.
+        by_bundle[bundles.loc[held.rows]] = folds % self.n_folds
+        return pd.Series(by_bundle[bundles], rows)
+
+    def predict_held_out(
+        self,
+        labels: Labels,
+        decision: Decision,
+        rows: np.ndarray,
+        folds: pd.Series,
+        watched: pd.Series,
+    ) -> np.ndarray:
+        """Predict rows as the `decision` on `labels` would, had it not seen their fold.
+
+        `watched` is what it predicts for a sample of the pool, by row. A tuned decision
+        moves with a few labels, so each fold's is moved back to predict each class as
+        often.
+        """
+        own_folds, watched_folds = (folds.loc[r].to_numpy() for r in (rows, watched.index))
         rng = np.random.default_rng(self.run.seed)
-        is_trained_on = np.isin(sample.rows, labels.rows)
-        folds = self._folds(subset(sample, is_trained_on), 0)
-        for rows in filter(len, [*folds, sample.rows[~is_trained_on]]):
-            decision = decide(self.run, subset(labels, ~np.isin(labels.rows, rows)))
-            if decision is None:
-                return None
-            X = _pool_for(self.run, decision)
-            is_fair = ~np.isin(watched, rows)  # the full fit has seen the others
-            if decision.shift is None or not is_fair.any():
-                found = map_rows(decision.predict, X, rows)
-            else:
-                counts = np.sum(predicted[is_fair, None] == decision.classes, axis=0)
-                values = map_rows(
-                    decision.decision_values, X, np.append(rows, watched[is_fair])
-                )
-                # A forest gives many rows one score, and a cut could not pass among those.
-                values = values + rng.normal(0, _TIE_NOISE, values.shape)
-                values += match_counts(values[len(rows) :], counts)
-                found = decision.classes[values[: len(rows)].argmax(axis=1)]
-            held_out[np.searchsorted(sample.rows, rows)] = found
-        return held_out
+
+        def predict(refit: Decision, places: np.ndarray) -> np.ndarray:
+            fair = watched[watched_folds != own_folds[places[0]]]  # both saw these alike
+            if refit is decision or refit.shift is None or not len(fair):
+                return predict_rows(self.run, refit, rows[places])
+            counts = np.sum(fair.to_numpy()[:, None] == refit.classes, axis=0)
+            X, both = _pool_for(self.run, refit), np.append(rows[places], fair.index)
+            values = map_rows(refit.decision_values, X, both)
+            # A forest gives many rows one score, and a cut could not pass among those.
+            values = values + rng.normal(0, _TIE_NOISE, values.shape)
+            values += match_counts(values[len(places) :], counts)
+            return refit.classes[values[: len(places)].argmax(axis=1)]
+
+        refits = cross_fit(self.decide, labels, folds.loc[labels.rows].to_numpy())
+        return refits.apply(predict, own_folds, otherwise=decision)
 
     def proba_held_out(
         self, labels: Labels, is_trusted: np.ndarray, repeat: int
-    ) -> np.ndarray | None:
+    ) -> np.ndarray:
         """Score each label's row by a plain fit on the trusted labels of other folds."""
-        proba = np.empty((len(labels), len(labels.classes)))
-        for rows in self._folds(labels, repeat):
-            is_held = np.isin(labels.rows, rows)
-            model = self.run.query_model(subset(labels, is_trusted & ~is_held))
-            if model is None or not model.has_scores:
-                return None
-            scores = model.scores_of(self.run.pool.X, labels.rows[is_held])
-            proba[is_held] = model.as_proba(scores, labels.classes)
-        return proba
 
-    def _folds(self, labels: Labels, repeat: int) -> list[np.ndarray]:
-        """Return the rows of each fold. A class's only row is held out with the last."""
-        if not len(labels):
-            return []
-        data = labels.on(self.run.data)
-        rng = np.random.default_rng([self.run.seed, repeat])
-        folds = deal_folds(data, self.n_folds, rng) % self.n_folds
-        return [labels.by_row.rows[folds == fold] for fold in np.unique(folds)]
+        def score(model: ClassifierAdapter, places: np.ndarray) -> np.ndarray:
+            scores = model.scores_of(self.run.pool.X, labels.rows[places])
+            return model.as_proba(scores, labels.classes)
 
+        folds = self.deal(labels, labels.rows, repeat).loc[labels.rows].to_numpy()
+        trusted = labels.take(np.flatnonzero(is_trusted))
+        models = cross_fit(self._fit_plainly, trusted, folds[is_trusted], only=folds)
+        return models.apply(score, folds)
 
-def decide(run: LabelingRun, labels: Labels) -> Decision | None:
-    """Return the decision of `Campaign.fit` on these labels; None if they are too few."""
-    return None if run.query_model(labels) is None else run.fit(labels, borrow=True)
+    def _fit_plainly(self, labels: Labels) -> ClassifierAdapter:
+        self._check_classes(labels)
+        pool = self.run.final_fit.as_known(self.run.pool)
+        return self.run.model.fresh_for(labels).fit(labels.on(pool))
+
+    def _check_classes(self, labels: Labels) -> None:
+        if not self.run.model.is_fitted and len(distinct(labels.values)) < 2:
+            raise TooFewLabelsError
 
 
-def predict_rows(run: LabelingRun, labels: Labels, rows: np.ndarray) -> np.ndarray | None:
-    """Return what that decision predicts for some rows of the pool."""
-    if (decision := decide(run, labels)) is None:
-        return None
+def predict_rows(run: LabelingRun, decision: Decision, rows: np.ndarray) -> np.ndarray:
+    """Return what a decision predicts for some rows of the pool."""
     return map_rows(decision.predict, _pool_for(run, decision), rows)
 
 
@@ -100,16 +121,12 @@ def match_counts(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
         ranked = np.sort(leads.clip(-_MAX_LEAD, _MAX_LEAD), axis=0)[::-1]
         ranked = np.vstack([ranked[0] + 1, ranked, ranked[-1] - 1])
         last_in, first_out = ranked[counts, columns], ranked[counts + 1, columns]
-        if (is_met := (last_in >= 0) & (first_out <= 0)).all():
+        is_met = (last_in >= 0) & (first_out <= 0)
+        if is_met.all():
             break
         # Half of the way to the cut between the two, as the rival class moves too.
         offsets -= np.where(is_met, 0, (last_in + first_out) / 4)
     return offsets
-
-
-def subset(labels: Labels, kept: np.ndarray) -> Labels:
-    """Return some of the labels, with all of the classes."""
-    return replace(labels, rows=labels.rows[kept], values=labels.values[kept])
 
 
 def _pool_for(run: LabelingRun, decision: Decision) -> Rows:

@@ -44,7 +44,9 @@ def tabulate(steps: list[Step]) -> pd.DataFrame:
     return pd.DataFrame(table, columns=[*_COLUMNS, "worst_recall_low", "worst_recall_high"])
 
 
-def advise(steps: list[Step], truth: np.ndarray, weights: np.ndarray) -> Advice:
+def advise(
+    steps: list[Step], truth: np.ndarray, weights: np.ndarray, groups: np.ndarray | None
+) -> Advice:
     """Say to stop only if the last labels hardly moved the predictions or the audit."""
     if len(steps) < 3 or len(steps[-1].labels) < _MIN_LABELS:
         return Advice(True, "there are too few labels to see a trend")
@@ -64,7 +66,7 @@ def advise(steps: list[Step], truth: np.ndarray, weights: np.ndarray) -> Advice:
     )
     if earlier.audited is None or last.audited is None:
         return Advice(not is_settled, moved)
-    low, high = _gain_in_mean_recall(truth, earlier.audited, last.audited, weights)
+    low, high = _gain_in_mean_recall(truth, earlier.audited, last.audited, weights, groups)
     gained = (
         f"since {len(earlier.labels)} labels, the audit's mean recall has moved by "
         f"{low:+.2f} to {high:+.2f}"
@@ -84,10 +86,16 @@ def _stability(before: Step, after: Step) -> float:
 
 
 def _gain_in_mean_recall(
-    truth: np.ndarray, before: np.ndarray, after: np.ndarray, weights: np.ndarray
+    truth: np.ndarray,
+    before: np.ndarray,
+    after: np.ndarray,
+    weights: np.ndarray,
+    groups: np.ndarray | None,
 ) -> tuple[float, float]:
     """Return an interval, by a Bayesian bootstrap that keeps each row's two predictions."""
-    draws = weights * np.random.default_rng(0).exponential(size=(_N_RESAMPLES, len(truth)))
+    units = np.arange(len(truth)) if groups is None else pd.factorize(groups)[0]
+    draws = np.random.default_rng(0).exponential(size=(_N_RESAMPLES, units.max() + 1))
+    draws = weights * draws[:, units]
     gain = (after == truth).astype(float) - (before == truth)
     members = truth[:, None] == distinct(truth)
     gains = np.mean((draws * gain) @ members / (draws @ members), axis=1)
