@@ -132,6 +132,24 @@ def test_annotations_are_votes_and_may_be_corrected(client):
     assert (campaign.labels, list(again.sent)) == ({}, list(synced.sent))
 
 
+@pytest.mark.filterwarnings("error::skal.DisagreementWarning")
+def test_an_old_name_that_comes_back_changes_no_answer_but_can_be_chosen(client):
+    campaign = start(budget=2)
+    early, late = tasks_of(client, synced := campaign.sync_label_studio(client, 2))
+    annotate(client, early, "yes")
+    campaign.rename_class("yes", "fraud")
+    campaign.sync_label_studio(client)
+    annotate(client, late, "fraud")
+    campaign.sync_label_studio(client)
+    campaign.add_class("yes")
+    assert campaign.sync_label_studio(client).labels == {}
+
+    (annotation,) = tasks_of(client, synced)[1].annotations
+    client.annotations.update(annotation["id"], result=result("yes"))
+    with pytest.warns(DisagreementWarning):
+        assert campaign.sync_label_studio(client).labels == {synced.sent[1]: "yes"}
+
+
 def test_all_pages_are_read(client):
     campaign = start(np.arange(130.0)[:, None], ids=None)
     tasks = tasks_of(client, campaign.sync_label_studio(client, 130))

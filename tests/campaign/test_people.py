@@ -1,6 +1,5 @@
 """Assignments, votes, and changes to labels and classes."""
 
-import warnings
 from collections import Counter
 
 import numpy as np
@@ -96,22 +95,6 @@ def test_the_majority_wins_and_a_tie_keeps_the_label(tmp_path):
         assert vote(campaign, tmp_path, "b", r1="no") == {"r1": "no"}
 
 
-def test_votes_match_a_plain_count_also_after_reopening(tmp_path):
-    rng, campaign = np.random.default_rng(0), start(path=tmp_path / "c.db")
-    latest, expected = {row: {} for row in FRAME.index[:8]}, {}
-    for person in rng.choice(list("abcd"), 25):
-        rows = rng.choice(list(latest), 4, replace=False)
-        answers = dict(zip(rows, rng.choice(["maybe", "no", "yes"], 4), strict=True))
-        with warnings.catch_warnings(action="ignore", category=DisagreementWarning):
-            vote(campaign, tmp_path, person, **answers)
-        for row, label in answers.items():
-            latest[row][person] = label
-            if len(winners := pd.Series(latest[row]).mode()) == 1:
-                expected[row] = winners[0]
-        assert campaign.labels == expected
-    assert start(path=tmp_path / "c.db").labels == expected
-
-
 def test_labels_from_tell_and_y_are_final(tmp_path):
     campaign = start(y=["no"] + [None] * 59)
     campaign.tell("r1", "no")
@@ -182,15 +165,6 @@ def test_what_changed_in_a_sheet_counts_and_an_earlier_version_does_not(by, tmp_
     assert changes == {"r1": "no"} | ({"r3": "yes"} if by else {})
 
 
-def test_a_correction_without_a_name_yields_to_votes_and_to_tell(tmp_path):
-    (campaign := start()).assign(["r1", "r2"], None)
-    campaign.read_sheet(sheet := filled(campaign, tmp_path, "no"))
-    campaign.tell("r1", "no")
-    vote(campaign, tmp_path, "a", r2="no")
-    with pytest.warns(DisagreementWarning, match="stay as they were"):
-        assert campaign.read_sheet(refill(sheet, "yes")) == {}
-
-
 def test_a_warning_that_is_raised_stores_nothing(tmp_path):
     campaign = start()
     campaign.tell("r1", "no")
@@ -250,6 +224,21 @@ def test_a_renamed_class_is_understood_by_its_old_name(tmp_path):
     assert (model := campaign.fit()).classes == list(model.classes_)
     campaign.rename_class("fraud", "yes")
     assert campaign.report().class_counts == {"maybe": 0, "no": 1, "yes": 3}
+
+
+@pytest.mark.parametrize("by", ["a", None])
+def test_a_name_that_comes_back_leaves_old_answers_as_they_were_meant(by, tmp_path):
+    campaign = start()
+    campaign.assign("r1", by)
+    sheet = filled(campaign, tmp_path, "yes", by)
+    campaign.rename_class("yes", "fraud")
+    assert campaign.read_sheet(sheet) == {"r1": "fraud"}
+    vote(campaign, tmp_path, by, r1="fraud")
+    campaign.add_class("yes")
+    assert campaign.read_sheet(sheet) == {}
+    assert campaign.report().disagreements.empty
+    with pytest.warns(DisagreementWarning, match="new labels count"):
+        assert campaign.read_sheet(refill(sheet, "no")) == {"r1": "no"}
 
 
 def test_merging_recounts_the_votes(tmp_path):

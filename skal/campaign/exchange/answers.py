@@ -70,19 +70,25 @@ def read_mark(text: Any) -> tuple[str, int] | None:
 
 
 def match_class(typed: Any, spellings: dict[Any, Any]) -> Any:
-    """Return the label of the one name that an answer stands for; else None.
+    """Return the label of the one class that an answer stands for; else None."""
+    return spellings.get(match_name(typed, spellings))
 
-    Beyond case and spaces, this undoes what a spreadsheet does to numbers and signs.
+
+def match_name(typed: Any, spellings: dict[Any, Any]) -> Any:
+    """Return the name, perhaps a former one, that an answer uses; None unless it is clear.
+
+    Beyond case and spaces, this undoes what a spreadsheet does to numbers and signs. The
+    log keeps this name and not its class, as `add_class` may part the two again.
     """
     # A cell that holds the number 1.1 may have been typed as 1.10.
     is_number = isinstance(typed, Real) and not isinstance(typed, bool)
     forms: list[Callable[[Any], Any]] = [str, _stripped, folded, _loosely, _as_number]
     for form in forms[-1:] if is_number else forms:
-        if (key := form(typed)) is not None:
-            found = {label for name, label in spellings.items() if form(name) == key}
-            if found:
-                return found.pop() if len(found) == 1 else None
-    return match_class(str(typed), spellings) if is_number else None
+        key = form(typed)
+        names = [] if key is None else [name for name in spellings if form(name) == key]
+        if names:
+            return names[-1] if len({spellings[name] for name in names}) == 1 else None
+    return match_name(str(typed), spellings) if is_number else None
 
 
 def is_unsure(typed: Any) -> bool:

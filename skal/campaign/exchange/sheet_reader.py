@@ -21,7 +21,7 @@ from skal.campaign.exchange.answers import (
     as_saved_number,
     is_unsure,
     lookalikes,
-    match_class,
+    match_name,
     read_mark,
 )
 from skal.campaign.ids import as_text
@@ -144,7 +144,7 @@ class _Reader:
         return new
 
     def _add(self, handout: Handout, key: int, typed: Any) -> None:
-        label = match_class(typed, self.spellings)
+        label = match_name(typed, self.spellings)
         answer = Entry(
             "unsure" if label is None else "answer",
             key,
@@ -164,7 +164,7 @@ class _Reader:
         if label is None and not is_unsure(typed):
             raise _LineError(f"{typed!r} is no known class")
         earlier = self.answers.setdefault(answer.origin, answer)
-        if earlier != answer:
+        if self.spellings.get(earlier.label) != self.spellings.get(label):
             said = "unsure" if earlier.label is None else earlier.label
             raise _LineError(f"an earlier line says {said!r}")
         self.seen.add(handout)

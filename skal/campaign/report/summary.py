@@ -82,7 +82,8 @@ def tabulate_predictions(model: ActiveLearner, ids: RowIds) -> pd.DataFrame:
 def _disagreements(journal: Journal) -> pd.DataFrame:
     with journal.current() as tally:
         answers = journal.log().query("action == 'answer'")
-        today: Any = pd.Series(map(tally.resolve, answers.label), answers.index, object)
+        meant = [tally.meant[entry] for entry in tally.entries if entry.action == "answer"]
+    today: Any = pd.Series(meant, answers.index, object)
     differs = today.groupby(answers.row).transform("nunique") > 1
     return answers[differs].drop(columns=["action", "new_label"]).infer_objects()
 

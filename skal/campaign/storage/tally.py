@@ -54,6 +54,8 @@ class Tally:
         self.added_classes: set[Any] = set()
         #: Former classes, with the class that each became, or None if it was removed.
         self.retired: dict[Any, Any] = {}
+        #: Today's class of each answer, even if its name has since gone to a new class.
+        self.meant: dict[Entry, Any] = {}
         self._history: dict[int, list[Entry]] = defaultdict(list)
         self._last_sheet: dict[str | None, int] = {}
         #: What each reading of a sheet added, by sheet and time.
@@ -64,6 +66,7 @@ class Tally:
         is_applied = True
         match entry.action:
             case "answer":
+                self.meant[entry] = self.resolve(entry.label)
                 is_applied = self._answer(entry)
             case "unsure":
                 is_applied = self._unsure(entry)
@@ -121,7 +124,7 @@ class Tally:
         own = [entry for entry in history if entry.origin == answer.origin]
         # All sheets without keys have the number 0, so two of them may pass for one.
         if answer.by is None:
-            said = [self.resolve(entry.label) for entry in own if entry.action == "answer"]
+            said = [self.meant[entry] for entry in own if entry.action == "answer"]
             is_own_label = (
                 answer.handout and row in self.labels and self.labels[row] in said
             )
@@ -182,6 +185,7 @@ class Tally:
     def _retire_class(self, old: Any, new: Any) -> None:
         self.retired = {a: new if b == old else b for a, b in self.retired.items()}
         self.retired[old] = new
+        self.meant = {a: new if b == old else b for a, b in self.meant.items()}
         self.added_classes.discard(old)
         if new is not None:
             self._add_class(new)

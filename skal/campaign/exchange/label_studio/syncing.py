@@ -83,7 +83,7 @@ def sync(
         project = _open_project(server, journal, show, title, classes)
         choices = Choices(project.label_config, names)
         tasks = _own_tasks(server.tasks(project.id), journal)
-        answers, open_keys = _read_tasks(tasks, choices, journal, server.emails())
+        answers, open_keys = _read_tasks(tasks, choices, server.emails())
         labels = journal.record(answers)
         config = choices.offer(classes)
         if config != project.label_config:
@@ -145,17 +145,16 @@ def _own_tasks(tasks: list[Any], journal: Journal) -> list[_Task]:
 
 
 def _read_tasks(
-    tasks: list[_Task], choices: Choices, journal: Journal, emails: dict[int, str]
+    tasks: list[_Task], choices: Choices, emails: dict[int, str]
 ) -> tuple[list[Entry], set[int]]:
     """Return the project's answers, oldest first, and the rows of unanswered tasks."""
-    spellings = journal.spellings()
     answers: list[tuple[str, int, Entry]] = []
     open_keys, unknown = set(), set()
     for task, key, handout in tasks:
         n_before = len(answers)
         for annotation in task.annotations or []:
             choice = _choice_in(annotation)
-            label = None if choice is None else spellings.get(choices.name_of(choice))
+            label = None if choice is None else choices.name_of(choice)
             if label is None and choice is not None and not is_unsure(choice):
                 unknown.add(choice)
                 continue
