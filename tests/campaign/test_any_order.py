@@ -1,6 +1,7 @@
 """Whatever is done to a campaign, in whatever order, it does what `Reference` does."""
 
 import csv
+import sqlite3
 from collections import Counter
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -221,7 +222,13 @@ def read_csv(path):
 
 @pytest.mark.filterwarnings("ignore::skal.DisagreementWarning")
 @pytest.mark.filterwarnings("ignore:.*was read before", "ignore:None of the")
-def test_a_campaign_does_what_the_reference_does():
+def test_a_campaign_does_what_the_reference_does(monkeypatch):
+    def without_waiting_for_the_disk(*args, connect=sqlite3.connect, **options):
+        db = connect(*args, **options)
+        db.execute("PRAGMA synchronous = OFF")
+        return db
+
+    monkeypatch.setattr(sqlite3, "connect", without_waiting_for_the_disk)
     run_state_machine_as_test(
         CampaignMachine,
         settings=settings(
