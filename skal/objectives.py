@@ -46,6 +46,10 @@ class Confusion(Protocol):
         """The rows that belong to each class."""
 
     @property
+    def class_rows(self) -> np.ndarray:
+        """The same over all subgroups, whatever the rows' weights."""
+
+    @property
     def predicted(self) -> np.ndarray:
         """The rows that are given each class."""
 
@@ -175,8 +179,8 @@ class _OfOneClass(Objective):
             return confusion.classes.tolist().index(self.label)
         is_trusted = _are_trusted(confusion.label_counts.sum(axis=0))
         if len(is_trusted) > 2:  # a stray label must not become the class that matters
-            return int(np.where(is_trusted, confusion.support.sum(axis=0), np.inf).argmin())
-        return int(confusion.support.sum(axis=0).argmin())
+            return int(np.where(is_trusted, confusion.class_rows, np.inf).argmin())
+        return int(confusion.class_rows.argmin())
 
 
 class _F1(_OfOneClass):

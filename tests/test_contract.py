@@ -251,6 +251,38 @@ def test_weights_say_which_rows_the_model_is_for(entry, kind):
     assert model.decision_.expected["size"].sum() == pytest.approx(weights.sum(), rel=0.25)
 
 
+@pytest.mark.parametrize("entry", WEIGHED)
+def test_weights_do_not_change_which_class_is_the_rarest(entry):
+    settings, weights = {"objective": MinRecall(0.8)}, np.where(Y, 10, 1)
+    assert entry(None, X, Y, settings, sample_weight=weights).decision_.target == 1
+
+
+@pytest.mark.parametrize("entry", WEIGHED)
+def test_one_light_row_does_not_multiply_the_others(entry):
+    weights = np.r_[0.01, np.ones(len(Y) - 1)]
+    plain, weighted = (
+        entry(KNeighborsClassifier(), X, Y, sample_weight=w).decision_.base_estimator
+        for w in (None, weights)
+    )
+    assert weighted.n_samples_fit_ == pytest.approx(plain.n_samples_fit_, abs=3)
+
+
+@pytest.mark.parametrize("entry", [by_tuning, by_selection])
+def test_a_stray_label_does_not_put_its_group_on_training_scores(entry):
+    rows, labels = make_table(6000, class_sep=0.4, flip_y=0.2)
+    settings, groups = {"objective": MinRecall(0.8, label=1)}, np.arange(2400) % 3
+    forest, known = RandomForestClassifier(15), np.r_[2, labels[1:2400]]
+    model = entry(forest, rows[:2400], known, settings, groups=groups)
+    assert np.mean(model.predict(rows[2400:])[labels[2400:] == 1] == 1) > 0.77
+
+
+@pytest.mark.parametrize("entry", ENTRIES)
+def test_an_inner_search_that_needs_groups_is_refused(entry):
+    search = GridSearchCV(LogisticRegression(), {}, cv=GroupKFold(2))
+    with pytest.raises(ValueError, match="splits by groups"):
+        entry(search, X, Y, groups=np.arange(len(Y)))
+
+
 def test_weights_change_no_pick_and_zero_is_no_label():
     weights = np.random.default_rng(0).integers(3, size=len(Y))
     weighted, plain = (by_simulation(None, X, Y, sample_weight=w) for w in (weights, None))
@@ -268,7 +300,7 @@ def test_weights_change_no_pick_and_zero_is_no_label():
 def test_routing_brings_groups_and_weights_through_a_search(estimator):
     groups, weights = np.arange(len(Y)) // 3, np.full(len(Y), 2.0)
     with config_context(enable_metadata_routing=True):
-        estimator.set_params(random_state=0).set_score_request(sample_weight=True)
+        estimator.set_params(random_state=0)
         search = GridSearchCV(estimator, {}, cv=GroupKFold(2), error_score="raise")
         search.fit(X, Y, groups=groups, sample_weight=weights)
     direct = estimator.fit(X, Y, groups=groups, sample_weight=weights)

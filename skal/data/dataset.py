@@ -23,7 +23,7 @@ class Dataset:
     X: Rows
     y: Any
     subgroups: Subgroups
-    #: A hash of each row's `groups`. Rows that share one stay on one side of every split.
+    #: Each row's `groups`, numbered. Rows that share one stay on one side of every split.
     groups: np.ndarray | None = None
     #: How much each row counts; None is equally.
     weights: np.ndarray | None = None
@@ -73,14 +73,13 @@ class Dataset:
         if earlier is None:
             return self
         parts = earlier, self
-        has_groups = all(part.groups is not None for part in parts)
         has_weights = any(part.weights is not None for part in parts)
         codes = np.concatenate([part.subgroups.codes for part in parts])
         return type(self)(
             join_rows(earlier.X, self.X),
             np.concatenate([earlier.y, self.y]),
             replace(self.subgroups, codes=codes),
-            np.r_[earlier.groups, self.groups] if has_groups else None,
+            None,  # their numbers are those of two readings
             np.r_[earlier.row_weights, self.row_weights] if has_weights else None,
         )
 
@@ -136,9 +135,7 @@ def _read_groups(groups: Any, X: Rows) -> np.ndarray | None:
     column = _read_column(groups, X, "groups")
     if find_gaps(column).any():
         raise ValueError("groups has gaps. Give each such row a group of its own.")
-    # By value, so that a group is known again in the next chunk of a stream.
-    codes, names = pd.factorize(column)
-    return pd.util.hash_array(np.array([*map(ascii, names.tolist())], dtype=object))[codes]
+    return pd.factorize(column)[0]
 
 
 def _read_weights(sample_weight: Any, X: Rows) -> np.ndarray | None:

@@ -40,23 +40,21 @@ def deal_folds(
 ) -> np.ndarray:
     """Deal each class out over the folds, bundle by bundle.
 
-    A bundle counts for its rarest class. If no other holds that class, it gets `NO_FOLD`.
+    A bundle counts for its rarest class. The rows of a class that only one bundle holds
+    get `NO_FOLD`, since no fit could do without them.
     """
     bundles = find_bundles(data) if bundles is None else bundles
     codes, classes = pd.factorize(data.y, sort=True)
-    pairs = pd.unique(bundles * len(classes) + codes)
-    n_bundles = np.bincount(pairs % len(classes))
-    by_rarity = np.argsort(n_bundles, kind="stable")
+    n_bundles = np.bincount(pd.unique(bundles * len(classes) + codes) % len(classes))
+    is_dealt, by_rarity = n_bundles[codes] > 1, np.argsort(n_bundles, kind="stable")
     ranks = np.full(len(bundles), len(classes))
-    np.minimum.at(ranks, bundles, np.argsort(by_rarity)[codes])
+    np.minimum.at(ranks, bundles[is_dealt], np.argsort(by_rarity)[codes[is_dealt]])
 
     firsts = np.flatnonzero(ranks < len(classes))
-    rarest = by_rarity[ranks[firsts]]
-    order = _order_within(rarest, rng.random(len(firsts)))
-    order = order[n_bundles[rarest[order]] > 1]
+    order = _order_within(by_rarity[ranks[firsts]], rng.random(len(firsts)))
     folds = np.full(len(bundles), NO_FOLD)
     folds[firsts[order]] = np.arange(len(order)) % n_folds
-    return folds[bundles]
+    return np.where(is_dealt, folds[bundles], NO_FOLD)
 
 
 def _first_with_same(values: np.ndarray) -> np.ndarray:
@@ -67,5 +65,5 @@ def _first_with_same(values: np.ndarray) -> np.ndarray:
 def _order_within(codes: np.ndarray, keys: np.ndarray) -> np.ndarray:
     """Sort by code and then by key, several times as fast as `np.lexsort`."""
     order = np.argsort(keys)
-    narrow = codes.astype(np.min_scalar_type(codes.max()))  # gets a radix sort
+    narrow = codes.astype(np.min_scalar_type(codes.max(initial=0)))  # gets a radix sort
     return order[np.argsort(narrow[order], kind="stable")]

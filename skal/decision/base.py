@@ -54,6 +54,8 @@ class DecisionClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     estimator: Estimator
     classes_: np.ndarray
 
+    __metadata_request__score = {"sample_weight": True}
+
     def predict(self, X: Rows) -> np.ndarray:
         """Predict the class of each row.
 
@@ -74,7 +76,7 @@ class DecisionClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     def predict_proba(self, X: Rows) -> np.ndarray:
         """Return the probabilities behind `predict`.
 
-        FinalFit shifts them towards rare classes; see `predict_calibrated_proba`.
+        Balancing shifts them towards rare classes; see `predict_calibrated_proba`.
 
         Parameters
         ----------

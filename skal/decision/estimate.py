@@ -139,6 +139,16 @@ def _evidence(
         n_calibrated,
         unit,
         inflation,
+        _mean_weights(held),
+    )
+
+
+def _mean_weights(held: HeldOut) -> np.ndarray:
+    """Return that of each class's labels; a class that has none counts as average."""
+    codes, n_classes = held.data.y, held.scores.shape[1]
+    totals = np.bincount(codes, held.data.relative_weights, n_classes)
+    return np.where(
+        totals > 0, totals / np.bincount(codes, minlength=n_classes).clip(min=1), 1
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import betaincinv, logit
+from scipy.special import betaincinv, logit, ndtri, stdtrit
 
 from skal.data import Dataset, sum_by
 
@@ -38,6 +38,8 @@ class Evidence:
     unit: float = 1.0
     #: How many labels tell as much as one, where they come in groups or have weights.
     design_effect: float = 1.0
+    #: The mean `sample_weight` of each class.
+    class_weights: Any = 1.0
     _errors: dict[int, np.ndarray] = field(default_factory=dict, init=False, repr=False)
     _costs: dict[bytes, np.ndarray] = field(default_factory=dict, init=False, repr=False)
 
@@ -97,6 +99,7 @@ class Outcome:
         self.predictions = predictions
         self.classes, self.known_classes = evidence.classes, evidence.known_classes
         self.label_counts, self.support = evidence.label_counts, evidence.support
+        self.class_rows = self.support.sum(axis=0) / evidence.class_weights
 
     def tally(self, values: np.ndarray) -> np.ndarray:
         """Sum by subgroup and predicted class a value for each row, or row and class."""
@@ -162,6 +165,8 @@ class Outcome:
                 else summed(weights**2)
             )
             n = total**2 / (squares + _TINY) / evidence.design_effect
+            if is_recall:  # fewer where a class's rows are one group
+                n = np.minimum(n, of_class(self.label_counts[:, [label]]))
         else:
             errors = evidence.calibration_errors(label)
             shifts = summed(errors)
@@ -179,12 +184,15 @@ class Outcome:
 def design_effect(residuals: np.ndarray, labeled: Dataset) -> float:
     """Return how much groups and weights raise the variance of a mean of the residuals.
 
-    That is Kish's design effect, from the variance of the sums within each group.
+    That is Kish's design effect, from the variance of the sums within each group. Few
+    groups tell that variance poorly, for which Student's t makes up.
     """
     sums = residuals * labeled.relative_weights[:, None]
     independent = np.vdot(sums, residuals)
     if labeled.groups is not None:
         sums = sum_by(pd.factorize(labeled.groups)[0], sums)
+        n_free = max(1, len(sums) - 1)
+        sums *= np.sqrt(len(sums) / n_free) * stdtrit(n_free, 0.95) / ndtri(0.95)
     return max(1.0, float(np.vdot(sums, sums) / (independent + _TINY)))
 
 

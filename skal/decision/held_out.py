@@ -102,7 +102,7 @@ class HeldOut:
 
     def folds_of(self, groups: np.ndarray) -> np.ndarray:
         """Return the fold that holds the labels of each of these groups, if any does."""
-        folds = pd.Series(self.folds).groupby(self.data.groups).first()
+        folds = pd.Series(self.folds).groupby(self.data.groups).max()
         return folds.reindex(groups, fill_value=NO_FOLD).to_numpy()
 
     def score_rows(

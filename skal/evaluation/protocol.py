@@ -29,7 +29,7 @@ from skal.data import (
     draw_seed,
     share_of,
 )
-from skal.data.folds import deal_folds
+from skal.data.folds import NO_FOLD, deal_folds
 from skal.evaluation.comparison import Comparison
 from skal.evaluation.repeat import Repeat, check_learner, curve_sizes, last_step
 from skal.reducr import REDUCRSelector
@@ -253,7 +253,10 @@ def _splits(
 def _split_groups(data: Dataset, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Split by group and by class, which `GroupShuffleSplit` cannot."""
     # Folds that are no neighbours, so that a class with two groups keeps one in the pool.
-    is_test = np.isin(deal_folds(data, 5, rng), [1, 3])
+    assert data.groups is not None
+    folds = deal_folds(data, 5, rng)
+    is_needed = np.isin(data.groups, data.groups[folds == NO_FOLD])  # a class's only group
+    is_test = np.isin(folds, [1, 3]) & ~is_needed
     if not is_test.any():
         raise ValueError("No class is in two groups, so no group can be left for a test.")
     return np.flatnonzero(~is_test), np.flatnonzero(is_test)

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from copy import deepcopy
+from dataclasses import replace
 from inspect import signature
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy.special import softmax
 from sklearn import config_context
 
@@ -113,10 +115,10 @@ class ClassifierAdapter(Abilities):
             return self
         if sampler is not None:
             sampler = seeded_clone(sampler, self.seed)
-        data = self.preprocessing.fit(data, sampler).evened(evening)
-        weights = data.weights
+        data = self.preprocessing.fit(data, sampler)
+        weights = data.evened(evening).weights
         if weights is not None and not self.takes_weights:
-            data, weights = data.take(repeat_by_weight(weights, self.seed)), None
+            data, weights = data.take(repeat_by_weight(data, self.seed, evening)), None
         if start is not None:
             self._start_from(start, data)
         # The weights are skal's own, so the user need not have requested them.
@@ -140,7 +142,7 @@ class ClassifierAdapter(Abilities):
         if not self.is_frozen:
             weights = data.weights
             if weights is not None and not self._updates_with_weights:
-                data, weights = data.take(repeat_by_weight(weights, self.seed)), None
+                data, weights = data.take(repeat_by_weight(data, self.seed)), None
             self._update(data.X, data.y, weights)
         self.is_fitted = True
 
@@ -274,9 +276,17 @@ class ClassifierAdapter(Abilities):
             ) from error
 
 
-def repeat_by_weight(weights: np.ndarray, seed: int) -> np.ndarray:
-    """Return positions in proportion to the weights; every row that has one is there."""
-    rng, counts = np.random.default_rng(seed), weights > 0
-    copies = weights / max(weights[counts].min(), weights.mean() / _MAX_REPEATS)
-    counts = np.maximum(counts, np.floor(copies + rng.random(len(copies))).astype(np.intp))
+def repeat_by_weight(data: Dataset, seed: int, evening: Evening = None) -> np.ndarray:
+    """Return positions that stand for the weights, times those that even the rows out.
+
+    A row of the usual weight is there at least once, and so is each class. Lighter rows
+    are drawn by chance: copies of all the others would defeat a model such as neighbours.
+    """
+    rng, weights = np.random.default_rng(seed), data.row_weights
+    unit = max(np.median(weights[weights > 0]), weights.mean() / _MAX_REPEATS)
+    factors = replace(data, weights=None).evened(evening).row_weights
+    copies = weights / unit * factors / factors.min()
+    counts = np.floor(copies + rng.random(len(copies))).astype(np.intp)
+    heaviest = pd.Series(copies).groupby(data.y).idxmax().to_numpy()
+    counts[heaviest] = np.maximum(counts[heaviest], weights[heaviest] > 0)
     return np.repeat(np.arange(len(weights)), counts)

@@ -1,5 +1,7 @@
 """Refuse an estimator or a pool before a label is bought."""
 
+from typing import Any
+
 import numpy as np
 from sklearn.utils import check_array, get_tags
 
@@ -26,7 +28,17 @@ def check_model(model: ClassifierAdapter) -> None:
         )
     if model.layer is not None and not model.learns_embedding:
         raise ValueError(f"embedding_layer needs a skorch net; {model.name} is none.")
+    if any(map(_needs_groups, model.estimator.get_params(deep=True).values())):
+        raise ValueError(
+            f"{model.name} splits by groups, which skal passes to no estimator. Put the "
+            "search around skal's estimator, and turn metadata routing on."
+        )
     check_parameters(model.estimator)
+
+
+def _needs_groups(value: Any) -> bool:
+    is_splitter = hasattr(value, "get_n_splits") and hasattr(value, "get_metadata_routing")
+    return is_splitter and bool(value.get_metadata_routing().consumes("split", ["groups"]))
 
 
 def check_pool(model: ClassifierAdapter, X: Rows, *, must_embed: bool = False) -> None:

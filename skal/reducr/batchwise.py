@@ -137,7 +137,9 @@ class Batchwise(Method):
         """Let a net select as it trains; return the rows that it selected most often."""
         places = np.arange(len(candidates))
         if data.weights is not None and not self.model.takes_weights:
-            places = repeat_by_weight(data.weights[candidates], self.model.seed)
+            places = repeat_by_weight(
+                replace(data, X=None).take(candidates), self.model.seed
+            )
             data = replace(data, weights=None)
         rows, table = candidates[places], self._tabulate(data, candidates)[places]
         is_mapped = isinstance(data.X, np.memmap) and not len(self.model.preprocessing)
