@@ -182,6 +182,19 @@ def intervals(runs):
     return markdown(["Contest, or strategy", *INTERVALS], rows)
 
 
+def floors(runs):
+    """How often a floor holds among the runs in which skal says that it does."""
+    rows = []
+    for contest in contests_in(runs):
+        if "floor claimed" in contest.shown:
+            held, claimed = (
+                figures_of(runs, contest, measure).skal
+                for measure in (contest.judged[0], "floor claimed")
+            )
+            rows.append([contest.name, f"{Mean.of(held[claimed > 0]):.1f}"])
+    return markdown(["Contest", "held where claimed"], rows)
+
+
 def headlines(runs):
     rows = []
     for contest in contests_in(runs, [CONTESTS[name] for name in HEADLINES]):
@@ -215,6 +228,7 @@ def all_tables(runs):
         "losses": losses(runs),
         **{work: work_tables(runs, work) for work in WORK},
         "intervals": intervals(runs),
+        "floors": floors(runs),
         "headlines": headlines(runs),
     }
 
