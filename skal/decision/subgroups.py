@@ -24,7 +24,7 @@ _SAMPLE_ROWS, _MAX_DIRECTIONS = 8192, 256
 _BROAD_DIRECTIONS, _N_CLUSTERS = 8, 4
 #: A direction of which the model's logits explain more than this follows the class.
 _MAX_FOLLOWING = 0.25
-#: A trait that matches the annotated rows this often counts as their subgroup.
+#: Guessed subgroups that are right this often count as the real ones.
 _MIN_AGREEMENT = 0.95
 #: Keeps the logit of a tree's exact zero finite.
 _MIN_PROBA = 1e-3
@@ -44,8 +44,10 @@ _N_SEEDS, _PURSUIT_STEPS = 3, 15
 _ROWS_PER_DIRECTION = 20
 
 
-def infer_subgroups(model: ClassifierAdapter, X: Rows, given: Subgroups) -> Subgroups:
-    """Return a subgroup for every row.
+def infer_subgroups(
+    model: ClassifierAdapter, X: Rows, given: Subgroups
+) -> tuple[Subgroups, bool]:
+    """Return a subgroup for every row, and whether they are only rough ones.
 
     With none given, that is the clear-cut trait that the fitted model leans on most or,
     failing one, clusters along the broadest directions that do not follow the class.
@@ -68,8 +70,10 @@ def infer_subgroups(model: ClassifierAdapter, X: Rows, given: Subgroups) -> Subg
     if is_known.any():
         known = _sample(np.flatnonzero(is_known), rng)
         codes = given.codes[known]
-        guess = _fit_guesser(scaled(model.embed(take_rows(X, known))), codes, points, pca)
-        return _completed(given, np.unique(codes), apply(guess))
+        guess, is_rough = _fit_guesser(
+            scaled(model.embed(take_rows(X, known))), codes, points, pca
+        )
+        return _completed(given, np.unique(codes), apply(guess)), is_rough
 
     if model.has_scores:
         floor = _MIN_PROBA if model.has_proba else 0
@@ -80,15 +84,16 @@ def infer_subgroups(model: ClassifierAdapter, X: Rows, given: Subgroups) -> Subg
     trait = _find_trait(points, pca, logits)
     assign = _cluster(points, pca, logits, seed) if trait is None else trait.bands
     found, codes = np.unique(apply(assign), return_inverse=True)
-    return Subgroups(codes, list(range(len(found))))
+    is_rough = len(found) > 1 if trait is None else trait.is_rough
+    return Subgroups(codes, list(range(len(found)))), is_rough
 
 
 def _fit_guesser(
     annotated: Any, codes: np.ndarray, pool: Any, pca: PCA
-) -> Callable[[Any], np.ndarray]:
-    """Return a function from points to each subgroup's probability."""
+) -> tuple[Callable[[Any], np.ndarray], bool]:
+    """Return a function from points to each subgroup's probability, and if it is rough."""
     if not np.ptp(codes):
-        return DummyClassifier().fit(annotated, codes).predict_proba
+        return DummyClassifier().fit(annotated, codes).predict_proba, False
     guesser = LogisticRegression(max_iter=1000).fit(annotated, codes)
     # A few rows confuse a subgroup with the class that it goes with. A gap in the pool that
     # matches them does not.
@@ -98,8 +103,9 @@ def _fit_guesser(
         sides = trait.bands(annotated)[:, None]
         by_side = DecisionTreeClassifier().fit(sides, codes)
         if by_side.score(sides, codes) >= _MIN_AGREEMENT:
-            return lambda points: by_side.predict_proba(trait.bands(points)[:, None])
-    return guesser.predict_proba
+            return lambda points: by_side.predict_proba(trait.bands(points)[:, None]), False
+    confidence = guesser.predict_proba(pool).max(axis=1).mean()
+    return guesser.predict_proba, confidence < _MIN_AGREEMENT
 
 
 def _completed(given: Subgroups, complete: np.ndarray, proba: np.ndarray) -> Subgroups:
