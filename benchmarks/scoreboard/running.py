@@ -19,7 +19,14 @@ from benchmarks.sources import UnavailableError, cached
 
 #: The columns that name a run. The others are its figures.
 KEYS = ["contest", "task", "method", "seed"]
-LIBRARIES = ("imbalanced-learn", "lightgbm", "numpy", "scikit-learn", "scipy")
+LIBRARIES = (
+    "imbalanced-learn",
+    "lightgbm",
+    "numpy",
+    "scikit-activeml",
+    "scikit-learn",
+    "scipy",
+)
 
 
 @cache

@@ -15,10 +15,11 @@ SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 Photo = str | os.PathLike | bytes | Image.Image
 #: Pillow raises these without the name of the file; the second, if warnings are errors.
 _TOO_LARGE = (Image.DecompressionBombError, Image.DecompressionBombWarning)
-#: The brightest thousandth of the pixels may be hot ones, and is clipped.
+#: The brightest thousandth of the pixels may be hot ones, and tells nothing of the range.
 _WHITE_QUANTILE = 0.999
-#: An image that fills 12 of its 16 bits gets 70% of the brightness, and one of 8 half.
-_DIMMING_POWER = 1 / 8
+#: An image that reaches this share of its 16 bits is read as it is. A darker one is lifted
+#: by this power of what it lacks: one of 12 bits to 64% of white, and one of 8 to 54%.
+_FULL_SHARE, _LIFT_POWER = 0.75, 15 / 16
 
 
 def unwrapped(value: Any) -> Any:
@@ -67,7 +68,7 @@ def _from_pixels(pixels: np.ndarray) -> Image.Image:
         pixels.dtype.kind in "iu" and pixels.min() >= 0 and pixels.max() > 255
     )
     shares = _from_16_bits(pixels) if is_deep else _stretched(pixels)
-    return Image.fromarray(np.round(255 * shares).astype(np.uint8))
+    return Image.fromarray((256 * shares).clip(max=255).astype(np.uint8))
 
 
 def _from_16_bits(pixels: np.ndarray) -> np.ndarray:
@@ -76,7 +77,8 @@ def _from_16_bits(pixels: np.ndarray) -> np.ndarray:
     A darker image stays darker, and no single pixel changes the others.
     """
     white = max(255, np.quantile(pixels, _WHITE_QUANTILE))
-    return (pixels / white).clip(max=1) * min(1, white / 65_535) ** _DIMMING_POWER
+    lift = max(1, _FULL_SHARE * 65_535 / white) ** _LIFT_POWER
+    return pixels / max(white, 65_535) * lift
 
 
 def _stretched(pixels: np.ndarray) -> np.ndarray:

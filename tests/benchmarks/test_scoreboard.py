@@ -70,12 +70,12 @@ def test_changes_are_paired_with_the_earlier_runs():
     assert "**worst -2.1 ± 0.1**; average +0.0 ± 0.0" in tables.changes(now, earlier)
 
 
-@pytest.mark.parametrize("path", tables.PAGES, ids=lambda path: path.name)
-def test_the_manual_shows_the_recorded_runs(path):
+def test_the_manual_shows_the_recorded_runs():
     runs = tables.final_runs(pd.read_csv(tables.RECORD))
     assert set(runs.contest) == set(CONTESTS)
-    page = path.read_text("utf-8")
-    assert page == tables.filled(page, tables.all_tables(runs))
+    made = tables.all_tables(runs)
+    for page in (path.read_text("utf-8") for path in tables.PAGES):
+        assert page == tables.filled(page, made)
 
 
 def test_measures_agree_with_scikit_learn():

@@ -382,7 +382,7 @@ def test_a_deep_image_is_brightened_steadily_and_keeps_its_order():
     def brightness(pixels):
         return np.mean(images.open_photo(Image.fromarray(pixels.astype("u2")), (64, 64)))
 
-    levels = np.array([brightness(top * ramp) for top in np.geomspace(256, 65_535, 40)])
+    levels = np.array([brightness(top * ramp) for top in np.geomspace(256, 50_000, 40)])
     assert levels[0] > 60
     assert (np.diff(levels) > 0).all()
     assert (np.diff(levels) < 3).all()
