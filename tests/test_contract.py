@@ -239,7 +239,8 @@ def test_rows_in_groups_give_wider_intervals_than_as_many_people():
     assert width(groups=np.arange(1000) % 7) < 1.5 * width()  # sites that share nothing
 
 
-@pytest.mark.parametrize("kind", MODELS)
+# In scikit-learn 1.6, a forest gives light rows leaves of their own, whatever they weigh.
+@pytest.mark.parametrize("kind", sorted(set(MODELS) - {"forest"}))
 @pytest.mark.parametrize("entry", WEIGHED)
 def test_weights_say_which_rows_the_model_is_for(entry, kind):
     # In half of the rows the labels are the other way round, and nothing tells which.
