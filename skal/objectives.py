@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from skal._sklearn import Interval, StrOptions
+from skal.data import Subgroups
 
 __all__ = ["Cost", "MinPrecision", "MinRecall", "WorstGroup"]
 
@@ -79,6 +80,10 @@ class Objective(BaseEstimator, ABC):
     @abstractmethod
     def merit(self, confusion: Confusion) -> np.ndarray:
         """Return a number for each decision; higher is better."""
+
+    def tells_apart(self, subgroups: Subgroups) -> bool:
+        """Tell whether there are several subgroups, and they matter to it."""
+        return self.reads_subgroups and len(subgroups.names) > 1
 
     def check(self) -> None:
         """Refuse what cannot work, whatever the classes."""

@@ -61,12 +61,16 @@ class Dataset:
 
     def take(self, rows: np.ndarray) -> Self:
         """Return the rows at these positions."""
+        X = None if self.X is None else take_rows(as_rows(self.X), rows)
+        return replace(self.take_without_X(rows), X=X)
+
+    def take_without_X(self, rows: np.ndarray) -> Self:
+        """Return only the labels and metadata at these positions, which copies no row."""
         y, groups, weights = (
             None if column is None else column[rows]
             for column in (self.y, self.groups, self.weights)
         )
-        X = None if self.X is None else take_rows(as_rows(self.X), rows)
-        return type(self)(X, y, self.subgroups.take(rows), groups, weights)
+        return type(self)(None, y, self.subgroups.take(rows), groups, weights)
 
     def after(self, earlier: "Dataset | None") -> Self:
         """Return these rows behind earlier ones, if any, of the same subgroup names."""

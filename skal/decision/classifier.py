@@ -134,10 +134,8 @@ class TunedDecisionClassifier(DecisionClassifier):
             The fitted classifier.
         """
         check_parameters(self)
-        data, final_fit = (
-            Dataset.read(X, subgroups, groups, sample_weight),
-            self._final_fit(),
-        )
+        data = Dataset.read(X, subgroups, groups, sample_weight)
+        final_fit = self._final_fit()
         present, values = read_labels(y, data.X)
         model = adapt(self._template(data.X), draw_seed(self.random_state))
         check_model(model)

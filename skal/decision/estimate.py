@@ -74,14 +74,14 @@ def estimate_pool(
     blend = _Blend(logits, survey.data.subgroups.codes, held)
     is_mostly_unlabeled = len(survey.data) > 2 * len(held)
     # A row's neighbours share its subgroup, so they outvote a class that is rare in it.
-    by_subgroup = len(held.label_counts) > 1 and objective.reads_subgroups
+    by_subgroup = objective.tells_apart(pool.subgroups)
 
     opinion, lead = None, 0.0
     features = None if model.is_costly else model.embed_if_numeric(survey.data.X)
     if features is not None:
-        memorises = _training_error(model, survey, held) <= _MEMORISED_ERROR
-        # A linear model that memorises has many columns for its labels, as on embeddings.
         is_wide = features.shape[1] > WIDE_COLUMNS
+        memorises = not is_wide and _training_error(model, survey, held) <= _MEMORISED_ERROR
+        # A linear model that memorises has many columns for its labels, as on embeddings.
         looks_wide = is_wide or (memorises and hasattr(model.classifier, "coef_"))
         if looks_wide and is_mostly_unlabeled and not by_subgroup:
             gain = blend.add(

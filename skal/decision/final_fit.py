@@ -84,7 +84,7 @@ class FinalFit:
         except ValueError as error:  # such as a floor on a class that has no label yet
             raise RefitError(error) from error
         refit = partial(self._refit, model)
-        by_subgroup = len(pool.subgroups.names) > 1 and objective.reads_subgroups
+        by_subgroup = objective.tells_apart(pool.subgroups)
         may_retrain = self._may_retrain(model)
         is_census = len(labels) == len(pool) >= _CENSUS_ROWS
 

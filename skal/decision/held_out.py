@@ -77,7 +77,7 @@ class HeldOut:
                 f"No label is among the model's classes {model.classes.tolist()}, so its "
                 "decision cannot be tuned."
             )
-        data = replace(data, X=None).take(rows)
+        data = data.take_without_X(rows)
         data = replace(data, y=np.searchsorted(model.classes, data.y))
         return cls(rows, data, np.empty(0), _count(data, model), folds[rows])
 

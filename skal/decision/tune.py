@@ -25,7 +25,7 @@ def tune(
     model, scores, n_made = student or (estimate.model, estimate.survey.scores, 0)
     calibration, base_offsets = estimate.calibration, None
     if student is not None:
-        if len(subgroups.names) > 1 and objective.reads_subgroups:
+        if objective.tells_apart(subgroups):
             # The student learnt only which side each row is on, and ranks them poorly:
             # ranking by the first fit buys 4 points of average precision on such tables.
             logits = calibration.logits(estimate.survey.scores)

@@ -32,7 +32,7 @@ def resample(sampler: Estimator, data: Dataset) -> Dataset:
         return data.take(sampler.sample_indices_)
 
     y = np.asarray(y)
-    origins = replace(data, X=None).take(_nearest_real_rows(sampler, flat, data, X, y))
+    origins = data.take_without_X(_nearest_real_rows(sampler, flat, data, X, y))
     return replace(origins, X=X.reshape(-1, *row_shape) if is_image else X, y=y)
 
 

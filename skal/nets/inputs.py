@@ -13,7 +13,7 @@ from skorch.dataset import Dataset
 from torch.utils.data import DataLoader
 
 from skal._sklearn import safe_indexing
-from skal.data.containers import count_rows, input_of, is_lazy, take_rows
+from skal.data.containers import Frame, count_rows, input_of, is_frame, is_lazy, take_rows
 
 _ORDERING_OPTIONS = ("shuffle", "sampler", "batch_sampler", "drop_last")
 
@@ -38,8 +38,8 @@ def as_items(X: Any) -> Any:
         raise TypeError("X must have one column; got a dict.")
     if nw.dependencies.is_into_series(X):
         return nw.from_native(X, series_only=True).to_list()
-    if nw.dependencies.is_into_dataframe(X):
-        frame = nw.from_native(X, eager_only=True)
+    if is_frame(X):
+        frame = Frame(X).frame
         if len(frame.columns) != 1:
             raise ValueError(
                 f"X must have one column; got {len(frame.columns)}. A ColumnTransformer "
@@ -51,8 +51,7 @@ def as_items(X: Any) -> Any:
 
 def column_names(X: Any) -> list[Any] | None:
     """Return the names of a frame's columns; None for other input."""
-    is_frame = nw.dependencies.is_into_dataframe(X)
-    return nw.from_native(X, eager_only=True).columns if is_frame else None
+    return Frame(X).frame.columns if is_frame(X) else None
 
 
 def in_column_order(X: Any, names: list[Any] | None) -> Any:
@@ -119,9 +118,9 @@ def _as_arrays(net: NeuralNet, X: Any) -> Any:
         return np.asarray(X)
     if sparse.issparse(X):
         return sparse.csr_matrix(X)  # skorch expects a row of it to stay 2-D
-    if not nw.dependencies.is_into_dataframe(X):
+    if not is_frame(X):
         return X
-    frame = nw.from_native(X, eager_only=True)
+    frame = Frame(X).frame
     parameters = inspect.signature(net.module_.forward).parameters.values()
     by_name = all(p.kind is p.VAR_KEYWORD for p in parameters) or set(frame.columns) <= {
         p.name for p in parameters

@@ -137,14 +137,12 @@ class Batchwise(Method):
         """Let a net select as it trains; return the rows that it selected most often."""
         places = np.arange(len(candidates))
         if data.weights is not None and not self.model.takes_weights:
-            places = repeat_by_weight(
-                replace(data, X=None).take(candidates), self.model.seed
-            )
+            places = repeat_by_weight(data.take_without_X(candidates), self.model.seed)
             data = replace(data, weights=None)
         rows, table = candidates[places], self._tabulate(data, candidates)[places]
         is_mapped = isinstance(data.X, np.memmap) and not len(self.model.preprocessing)
         X = (RowView if is_mapped else take_rows)(data.X, rows)
-        pool = replace(replace(data, X=None).take(rows), X=X)
+        pool = replace(data.take_without_X(rows), X=X)
         with tqdm(unit="epoch", disable=not self.verbose) as bar:
             selection = _NetSelection(self, table, self.priorities.of(pool), bar)
             self.model.fit_selecting(pool, selection)
@@ -204,7 +202,7 @@ class Batchwise(Method):
 
 def _even_weights(data: Dataset, kept: np.ndarray) -> np.ndarray:
     """Return the kept rows' weights, times 1 / the size of their cell among them."""
-    labels = replace(data, X=None).take(kept)
+    labels = data.take_without_X(kept)
     return labels.evened("cells").row_weights if len(kept) else np.empty(0)
 
 

@@ -63,7 +63,7 @@ class OneDraw(Method):
         """Choose `n_keep` rows; then fit, judge and decide."""
         with tqdm(total=3, unit="step", disable=not self.verbose) as bar:
             split = self.holdout.split(data, self.rng, is_lean=True)
-            labels = replace(data, X=None).take(split.candidates)
+            labels = data.take_without_X(split.candidates)
             rating = Rating.read(self._rate(data, split, n_keep), labels, self.priorities)
             shares = softmax(_LIFT_POWER * rating.lifts)
             places, drawn_weights = self._draw(labels, rating, shares, n_keep)

@@ -17,7 +17,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.parallel import Parallel, delayed
 
 from skal.data import Dataset, Estimator, Rows, check_memory, distinct, draw_seed
-from skal.data.containers import NotNumericError, as_matrix, container
+from skal.data.containers import Frame, NotNumericError, as_matrix, container, is_frame
 from skal.data.dataset import Evening
 from skal.models import ClassifierAdapter, adapt, attempt_fit
 from skal.models.boosters import CatBoostAdapter
@@ -197,9 +197,9 @@ class CheapClassifier(ClassifierMixin, BaseEstimator):
         """Find what turns a frame's strings, dates and gaps into numbers, if it has any."""
         self.encoder_: Estimator = None
         self.kinds_: list[str] | None = None
-        if not nw.dependencies.is_into_dataframe(X):
+        if not is_frame(X):
             return
-        kinds = [*map(column_kind, nw.from_native(X, eager_only=True).iter_columns())]
+        kinds = [*map(column_kind, Frame(X).frame.iter_columns())]
         is_forest = not self.is_linear and len(kinds) <= _MAX_FOREST_COLUMNS
         self.kinds_ = kinds if is_forest and _CODED_KINDS.issuperset(kinds) else None
         if self.kinds_ is None and (encoder := frame_encoder(X)) is not None:
@@ -236,7 +236,7 @@ def _has_flexible_part(estimator: Estimator) -> bool:
 
 def _with_codes(X: Rows, kinds: list[str]) -> np.ndarray:
     """Return a frame as floats, gaps and all, with a hash in place of each category."""
-    columns = nw.from_native(X, eager_only=True).iter_columns()
+    columns = Frame(X).frame.iter_columns()
     return np.column_stack(
         [
             container(column.to_frame().to_native()).checksums() % 2**20
